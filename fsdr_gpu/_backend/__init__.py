@@ -1,0 +1,1 @@
+"""Arrays, devices, random draws and primitives: the only code that knows CuPy or PyTorch."""

@@ -1,0 +1,132 @@
+"""Which library and device an array belongs to, and how it gets to another."""
+
+import dataclasses
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import psutil
+from array_api_compat import array_namespace, is_cupy_array, is_torch_array
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Record = TypeVar("Record")
+
+
+def on_host(array: Array) -> bool:
+    """Whether `array` is a NumPy array."""
+    return isinstance(array, np.ndarray)
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of `array`."""
+    # NumPy follows the standard by itself, and a wrapper's overhead shows on small tables.
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
+def placeholder(array: Array) -> Array:
+    """An empty array that stands for the library and device of `array` and holds no data."""
+    return namespace(array).empty(0, device=array.device)
+
+
+def arange(stop: int, like: Array) -> Array:
+    """The indices 0 to `stop` - 1, on the device of `like`."""
+    return namespace(like).arange(stop, device=like.device)
+
+
+def widest_float(like: Array) -> DType:
+    """float64, or float32 on a device that has nothing wider."""
+    xp = namespace(like)
+    if is_torch_array(like):
+        return xp.float32 if like.device.type == "mps" else xp.float64
+    return xp.float64
+
+
+def workable(array: Array) -> Array:
+    """The same memory in the form that is fastest to work on.
+
+    A CPU tensor becomes a NumPy view, whose results also do not depend on PyTorch's thread count.
+    """
+    if not is_torch_array(array):
+        return array
+    xp = namespace(array)
+    if array.layout != xp.strided:
+        msg = "Sparse tensors are not supported. Pass a SciPy sparse matrix, or call .to_dense()."
+        raise TypeError(msg)
+    if array.device.type == "cpu" and array.dtype != xp.bfloat16:
+        return array.numpy(force=True)
+    return array.detach()
+
+
+def to_host(array: Array) -> HostArray:
+    """`array` as a NumPy array. On a GPU this waits for all queued work."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_cupy_array(array):
+        return array.get()
+    if is_torch_array(array):
+        lacks_numpy_dtype = array.dtype == namespace(array).bfloat16
+        return (array.float() if lacks_numpy_dtype else array).numpy(force=True)
+    return np.from_dlpack(array, device="cpu")
+
+
+def move(array: Array, like: Array) -> Array:
+    """`array` in the library and on the device of `like`, copied only if it is elsewhere."""
+    if isinstance(like, np.ndarray):
+        return to_host(array)
+    xp = namespace(like)
+    if namespace(array) is xp and array.device == like.device:
+        return array
+    return xp.asarray(to_host(array), device=like.device)
+
+
+def move_fields(record: Record, like: Array) -> Record:
+    """A dataclass instance with each of its arrays moved to where `like` is."""
+    arrays = {name: value for name, value in vars(record).items() if hasattr(value, "device")}
+    moved = {name: move(array, like) for name, array in arrays.items()}
+    return dataclasses.replace(record, **moved)  # type: ignore[type-var]
+
+
+def to_cupy(array: Array) -> Array:
+    """`array` as a CuPy array, sharing its memory if it is on a GPU already."""
+    import cupy
+
+    is_cuda_tensor = is_torch_array(array) and array.is_cuda
+    return cupy.asarray(array if is_cupy_array(array) or is_cuda_tensor else to_host(array))
+
+
+def from_cupy(array: Array, like: Array) -> Array:
+    """A CuPy array moved to where `like` is, without leaving the GPU if `like` is on it."""
+    if is_torch_array(like) and like.is_cuda:
+        return namespace(like).from_dlpack(array)
+    return move(array, like)
+
+
+def active_device(like: Array) -> AbstractContextManager[Any]:
+    """A context in which new work goes to the device of `like`, which matters with several GPUs."""
+    return like.device if is_cupy_array(like) else nullcontext()
+
+
+def total_memory(like: Array) -> int:
+    """Bytes of memory, free or not, of the device that holds `like`."""
+    if is_cupy_array(like):
+        return _cupy_memory(like.device.id)
+    if is_torch_array(like) and like.is_cuda:
+        import torch
+
+        return torch.cuda.get_device_properties(like.device).total_memory
+    return _host_memory()
+
+
+@cache
+def _cupy_memory(device_id: int) -> int:
+    import cupy
+
+    return cupy.cuda.Device(device_id).mem_info[1]
+
+
+@cache
+def _host_memory() -> int:
+    return psutil.virtual_memory().total

@@ -1,0 +1,39 @@
+"""Library searches that beat a matrix product on the host: for few features, and sparse rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from fsdr_gpu._backend.devices import HostArray, on_host
+from fsdr_gpu._backend.pieces import thread_count
+
+# A k-d tree prunes next to nothing in more dimensions.
+MAX_TREE_FEATURES = 15
+MIN_QUERIES_FOR_THREADS = 500
+
+
+def suits_host_search(rows: Any) -> bool:
+    """Whether `host_search` is the faster way to search `rows`."""
+    return issparse(rows) or (on_host(rows) and rows.shape[1] <= MAX_TREE_FEATURES)
+
+
+def host_search(rows: Any, queries: HostArray, k: int) -> HostArray:
+    """The `k` nearest rows to each of `rows[queries]`, nearest first, itself included."""
+    if issparse(rows):
+        from sklearn.neighbors import NearestNeighbors
+
+        search = NearestNeighbors(n_neighbors=k).fit(rows)
+        return search.kneighbors(rows[queries], return_distance=False)
+
+    from scipy.spatial import KDTree
+
+    workers = thread_count() if len(queries) >= MIN_QUERIES_FOR_THREADS else 1
+    tree = KDTree(rows, leafsize=16, balanced_tree=False)
+    # Asking in the tree's own order keeps the nodes that a query visits in cache.
+    rank = np.empty(len(rows), np.intp)
+    rank[tree.indices] = np.arange(len(rows))
+    order = np.argsort(rank[queries])
+    found = np.empty((len(queries), k), np.intp)
+    found[order] = tree.query(rows[queries[order]], k=range(1, k + 1), workers=workers)[1]
+    return found

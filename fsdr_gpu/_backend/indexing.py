@@ -1,0 +1,118 @@
+"""Primitives that move cells: gather, scatter and weighted gather."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from fsdr_gpu._backend import kernels
+from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, on_host
+from fsdr_gpu._backend.pieces import slices
+
+# Two temporaries of this size stay in a core's L2 cache, or add little to a GPU's peak memory.
+HOST_BLEND_BYTES = 2**18
+DEVICE_BLEND_BYTES = 2**25
+
+
+def take(array: Array, rows: Array) -> Array:
+    """`array[rows]` for non-negative indices of any shape."""
+    if isinstance(array, np.ndarray):
+        # NumPy's take is the faster one, but it first copies the whole of a strided array.
+        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+    if is_cupy_array(array) or is_torch_array(array):
+        return array[rows]
+    xp = namespace(array)
+    taken = xp.take(array, xp.reshape(rows, (-1,)), axis=0)
+    return xp.reshape(taken, (*rows.shape, *array.shape[1:]))
+
+
+def take_columns(matrix: Array, columns: HostArray) -> Array:
+    """`matrix[:, columns]`; `matrix` itself where that is all its columns in order."""
+    if len(columns) == matrix.shape[1] and (columns[1:] > columns[:-1]).all():
+        return matrix
+    return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
+
+
+def take_along_rows(matrix: Array, columns: Array) -> Array:
+    """From row i of `matrix`, the cells in `columns[i]`."""
+    if is_torch_array(matrix):
+        return matrix.gather(1, columns)
+    n_rows, width = matrix.shape
+    cells = namespace(matrix).reshape(matrix, (-1,))
+    return take(cells, columns + arange(n_rows, matrix)[:, None] * width)
+
+
+def put(array: Array, rows: Array, values: Array) -> None:
+    """`array[rows] = values` for 1-D `rows`. Of values for a repeated index, any may win."""
+    if on_host(array) or is_cupy_array(array) or is_torch_array(array):
+        array[rows] = values
+        return
+    xp = namespace(array)
+    if rows.shape[0] == 0:
+        return
+    order, everywhere = xp.argsort(rows), arange(array.shape[0], array)
+    found = take(order, xp.searchsorted(take(rows, order), everywhere) % rows.shape[0])
+    is_target = xp.reshape(take(rows, found) == everywhere, (-1,) + (1,) * (array.ndim - 1))
+    array[...] = xp.where(is_target, take(values, found), array)
+
+
+def put_columns(matrix: Array, columns: HostArray, values: Array) -> None:
+    """`matrix[:, columns] = values` for ascending `columns`."""
+    first, last = int(columns[0]), int(columns[-1])
+    if last - first + 1 == len(columns):
+        matrix[:, first : last + 1] = values
+    else:
+        put(matrix.T, move(columns, matrix), values.T)
+
+
+def flatnonzero(mask: Array) -> Array:
+    """Positions of the true cells of `mask`, counted in C order. On a GPU this is a host wait."""
+    if isinstance(mask, np.ndarray):
+        return mask.ravel().nonzero()[0]
+    xp = namespace(mask)
+    return xp.nonzero(xp.reshape(mask, (-1,)))[0]
+
+
+def all_but(n: int, removed: Array) -> Array:
+    """The indices below `n` that are not in `removed`, ascending."""
+    xp = namespace(removed)
+    is_left = xp.ones(n, dtype=xp.bool, device=removed.device)
+    put(is_left, removed, xp.zeros_like(removed, dtype=xp.bool))
+    return flatnonzero(is_left)
+
+
+def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """Join arrays; a single one is returned as it is."""
+    return arrays[0] if len(arrays) == 1 else namespace(arrays[0]).concat(arrays, axis=axis)
+
+
+def interpolate(
+    points: Array, start: Array, steps: Sequence[tuple[Array, Array]], out: Array
+) -> None:
+    """Fill row i of `out` by starting at `points[start[i]]` and walking toward other points.
+
+    Each step is (target, fraction): go `fraction[i]` of the way to `points[target[i]]`. In this
+    form equal points give back their exact value, and with fractions in [0, 1) no rounding can
+    carry a result past its two ends, so nothing needs clipping.
+    """
+    xp = namespace(points)
+    n_rows, width = out.shape
+    if is_cupy_array(points):
+        flat_steps = [array for step in steps for array in step]
+        kernels.interpolate(len(steps))(
+            xp.ascontiguousarray(points), width, start, *flat_steps, out
+        )
+        return
+    budget = HOST_BLEND_BYTES if on_host(points) else DEVICE_BLEND_BYTES
+    row_bytes = width * (4 if points.dtype == xp.float32 else 8)
+    for part in slices(n_rows, budget // row_bytes):
+        rows = take(points, start[part])
+        for target, fraction in steps:
+            ahead = take(points, target[part])
+            if is_torch_array(rows):
+                rows.lerp_(ahead, fraction[part, None])
+            else:
+                ahead -= rows
+                ahead *= fraction[part, None]
+                rows += ahead
+        out[part, :] = rows

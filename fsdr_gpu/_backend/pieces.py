@@ -1,0 +1,102 @@
+"""Cutting work into pieces: cache-sized ones over threads on a CPU, large ones on a GPU.
+
+A cut never depends on the thread count, so neither does a result.
+"""
+
+import math
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from fsdr_gpu._backend.devices import Array, on_host
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+HOST_PIECE_CELLS = 2**18
+DEVICE_PIECE_CELLS = 2**26
+HOST_COPY_CELLS = 2**20
+# More threads than this only queue for the interpreter lock.
+MAX_THREADS = 8
+
+
+def piece_cells(like: Array) -> int:
+    """How many array cells one temporary may hold on the device of `like`."""
+    return HOST_PIECE_CELLS if on_host(like) else DEVICE_PIECE_CELLS
+
+
+def slices(n: int, step: int) -> list[slice]:
+    """Consecutive slices of `step` items (at least one) that cover `n`."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def map_pieces(work: Callable[[Item], Result], pieces: Sequence[Item], like: Array) -> list[Result]:
+    """Apply `work` to each piece, in threads if `like` is on the host."""
+    n_threads = min(len(pieces), thread_count()) if len(pieces) > 2 and on_host(like) else 1
+    if n_threads == 1:
+        return [work(piece) for piece in pieces]
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(work, pieces))
+
+
+def run_jobs(jobs: Sequence[Callable[[], None]], like: Array) -> None:
+    """Run independent jobs, in threads if `like` is on the host."""
+    map_pieces(operator.call, jobs, like)
+
+
+def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
+    """Jobs that copy `source` into the start of `out`. Threads share the cost of first touch."""
+    n_rows, row_cells = source.shape[0], math.prod(source.shape[1:])
+    step = HOST_COPY_CELLS // max(row_cells, 1) if on_host(out) else n_rows
+    return [
+        partial(operator.setitem, out, (rows, ...), source[rows, ...])
+        for rows in slices(n_rows, step)
+    ]
+
+
+def thread_count() -> int:
+    """Threads to use: as many as BLAS may, so that the usual limits on it apply to us too."""
+    counts = _SerialBlas.allowed or [library.num_threads for library in _blas().lib_controllers]
+    return min([MAX_THREADS, *(counts or [os.cpu_count() or 1])])
+
+
+class _SerialBlas:
+    """The state behind `serial_blas`. It is process-wide because the BLAS setting is."""
+
+    lock = threading.Lock()
+    users = 0
+    allowed: Sequence[int] = ()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS at one thread: its rounding follows its thread count, and we bring our own."""
+    libraries = _blas().lib_controllers
+    with _SerialBlas.lock:
+        if _SerialBlas.users == 0:
+            _SerialBlas.allowed = [library.num_threads for library in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
+        _SerialBlas.users += 1
+    try:
+        yield
+    finally:
+        with _SerialBlas.lock:
+            _SerialBlas.users -= 1
+            if _SerialBlas.users == 0:
+                for library, count in zip(libraries, _SerialBlas.allowed, strict=True):
+                    library.set_num_threads(count)
+                _SerialBlas.allowed = ()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

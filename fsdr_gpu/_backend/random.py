@@ -1,0 +1,84 @@
+"""Random draws on the device, from seeds that form a tree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from fsdr_gpu._backend import kernels
+from fsdr_gpu._backend.devices import Array, DType, move, namespace
+
+
+@dataclass(frozen=True)
+class Seed:
+    """A place in a tree of independent random streams."""
+
+    entropy: int
+    path: tuple[int, ...] = ()
+
+    def child(self, *steps: int) -> "Seed":
+        """The seed that `steps` lead to. The same steps always give the same seed."""
+        return Seed(self.entropy, self.path + steps)
+
+    def stream(self, like: Array) -> "Stream":
+        """This seed's draws, made on the device of `like`."""
+        sequence = self._sequence()
+        if is_cupy_array(like):
+            return _CuPyStream(sequence, like)
+        if is_torch_array(like):
+            return _TorchStream(sequence, like)
+        return Stream(sequence, like)
+
+    def as_integer(self) -> int:
+        """This seed in the form that other libraries' estimators take."""
+        return int(self._sequence().generate_state(1)[0]) // 2
+
+    def _sequence(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.entropy, spawn_key=self.path)
+
+
+class Stream:
+    """Random draws for any array library: made by NumPy, then moved."""
+
+    def __init__(self, sequence: np.random.SeedSequence, like: Array) -> None:
+        self.host = np.random.Generator(np.random.PCG64(sequence))
+        self._like = like
+
+    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        """Floats in [0, 1), never 1: interpolation relies on that to stay in range."""
+        is_single = dtype == namespace(self._like).float32
+        return move(self.host.random(shape, np.float32 if is_single else np.float64), self._like)
+
+    def integers(self, stop: int, n: int) -> Array:
+        """`n` int64 values from 0 to `stop` - 1."""
+        return move(self.host.integers(stop, size=n), self._like)
+
+
+class _CuPyStream(Stream):
+    """Draws from a counter-based kernel: CuPy's own generators take 0.6 ms to create."""
+
+    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        out = namespace(self._like).empty(shape, dtype=dtype)
+        return kernels.uniform()(self._key(), np.finfo(dtype).nmant + 1, out)
+
+    def integers(self, stop: int, n: int) -> Array:
+        out = namespace(self._like).empty(n, dtype=np.int64)
+        return kernels.integers()(self._key(), stop, out)
+
+    def _key(self) -> np.uint64:
+        return np.uint64(self.host.bit_generator.random_raw())
+
+
+class _TorchStream(Stream):
+    def __init__(self, sequence: np.random.SeedSequence, like: Array) -> None:
+        import torch
+
+        super().__init__(sequence, like)
+        generator = torch.Generator(like.device).manual_seed(self.host.bit_generator.random_raw())
+        self._source = {"generator": generator, "device": like.device}
+
+    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        return namespace(self._like).rand(shape, dtype=dtype, **self._source)
+
+    def integers(self, stop: int, n: int) -> Array:
+        return namespace(self._like).randint(stop, (n,), **self._source)
