@@ -1,0 +1,135 @@
+"""Exact nearest neighbours, in tiles of bounded size.
+
+A float32 matrix product shortlists candidates, whose distances are then measured directly. Where
+rounding in the product could have hidden a nearer row, the query is repeated more precisely.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from fsdr_gpu._algorithm.distances import as_queries, as_targets
+from fsdr_gpu._algorithm.moments import Moments
+from fsdr_gpu._backend.devices import Array, DType, arange, namespace, on_host, widest_float
+from fsdr_gpu._backend.host_search import host_search, suits_host_search
+from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take, take_along_rows
+from fsdr_gpu._backend.pieces import map_pieces, piece_cells, slices
+from fsdr_gpu._backend.reductions import argsmallest, fold, squared_norms
+
+SPARE_CANDIDATES = 3
+# Cells in a tile of distances, and the most rows that one tile spans.
+HOST_TILE, DEVICE_TILE = (2**21, 2**14), (2**28, 2**16)
+GROUP_SIZE = 32
+# Squared distances this close, relative to their size, are a tie.
+TIE = 1e-7
+
+
+def nearest_neighbors(rows: Any, queries: Array, k: int) -> Array:
+    """The `k` nearest other rows to each of `rows[queries]`, nearest first: (n_queries, k).
+
+    `rows` is finite and has more than `k` rows; `queries` is not empty.
+    """
+    if rows.shape[1] == 0:  # every row is as near as any other
+        return (queries[:, None] + 1 + arange(k, queries)) % rows.shape[0]
+    search = host_search if suits_host_search(rows) else _search
+    found = search(rows, queries, k + 1)
+    # Among duplicates a row need not be its own first hit, nor a hit at all.
+    xp = namespace(found)
+    is_self = xp.astype(found[:, :k] == queries[:, None], xp.int32)
+    return xp.where(xp.cumulative_sum(is_self, axis=1) > 0, found[:, 1:], found[:, :k])
+
+
+def _search(rows: Array, queries: Array, k: int) -> Array:
+    xp = namespace(rows)
+    found, is_sure = _search_by_product(rows, queries, k, xp.float32)
+    unsure = flatnonzero(~is_sure)
+    if unsure.shape[0]:
+        rows = xp.astype(rows, widest_float(rows), copy=False)
+        again, is_sure = _search_by_product(rows, take(queries, unsure), k, rows.dtype)
+        put(found, unsure, again)
+        unsure = unsure[~is_sure]
+    if unsure.shape[0]:
+        put(found, unsure, _search_by_differences(rows, take(queries, unsure), k))
+    return found
+
+
+def _search_by_product(rows: Array, queries: Array, k: int, dtype: DType) -> tuple[Array, Array]:
+    """Each query's neighbours, and whether rounding cannot have changed them."""
+    xp = namespace(rows)
+    n_rows, n_features = rows.shape
+    # In units of the largest deviation no square overflows float32.
+    scaled = Moments(rows, has_missing=False).deviations
+    unit = float(xp.max(xp.abs(scaled))) or 1.0
+    scaled /= unit
+    scaled = xp.astype(scaled, dtype, copy=False)
+    targets = as_targets(scaled)
+    limits = xp.finfo(dtype)
+    rounding = (4 + math.sqrt(n_features)) * float(limits.eps)
+    n_candidates = min(k + SPARE_CANDIDATES, n_rows)
+    cells, width = HOST_TILE if on_host(rows) else DEVICE_TILE
+    tiles = slices(n_rows, width)
+
+    def search(part: slice) -> tuple[Array, Array]:
+        asking = as_queries(take(scaled, queries[part]))
+        estimated = ((tile, asking @ targets[tile, :].T) for tile in tiles)
+        candidates, estimates = _shortlist(estimated, n_candidates)
+        gaps = take(rows, candidates) - take(rows, queries[part])[:, None, :]
+        distances = squared_norms(gaps / unit)
+        nearest = xp.argsort(distances, axis=1, stable=False)[:, :k]
+        kth = take_along_rows(distances, nearest[:, -1:])[:, 0]
+        # The observed error also covers products that are coarser than their dtype, as TF32 is.
+        error = rounding * (4 * asking[:, -1] + kth) + float(limits.smallest_normal)
+        error += 2 * xp.max(xp.abs(estimates - distances), axis=1)
+        is_sure = (kth + error <= xp.max(estimates, axis=1)) | (error <= TIE * kth)
+        is_duplicate = xp.all(take_along_rows(xp.all(gaps == 0, axis=2), nearest), axis=1)
+        return take_along_rows(candidates, nearest), is_sure | is_duplicate
+
+    height = cells // max(min(width, n_rows), 2 * n_candidates * n_features)
+    found, is_sure = zip(*map_pieces(search, slices(queries.shape[0], height), rows), strict=True)
+    return concat(found), concat(is_sure)
+
+
+def _search_by_differences(rows: Array, queries: Array, k: int) -> Array:
+    """The slow way, which no cancellation can spoil."""
+    xp = namespace(rows)
+    n_rows, n_features = rows.shape
+    width = min(n_rows, max(piece_cells(rows) // (16 * n_features), 1))
+
+    def search(part: slice) -> Array:
+        asking = take(rows, queries[part])[:, None, :]
+        measured = ((tile, squared_norms(rows[tile, :] - asking)) for tile in slices(n_rows, width))
+        found, distances = _shortlist(measured, k)
+        return take_along_rows(found, xp.argsort(distances, axis=1))
+
+    parts = slices(queries.shape[0], piece_cells(rows) // (width * n_features))
+    return concat(map_pieces(search, parts, rows))
+
+
+def _shortlist(tiles: Iterable[tuple[slice, Array]], k: int) -> tuple[Array, Array]:
+    """The columns and values of each row's `k` smallest cells, over tiles side by side."""
+    columns, values = [], []
+    for tile, cells in tiles:
+        best = _smallest(cells, min(k, cells.shape[1]))
+        columns.append(best + tile.start)
+        values.append(take_along_rows(cells, best))
+        del cells
+    if len(columns) == 1:
+        return columns[0], values[0]
+    joined = concat(values, axis=1)
+    best = argsmallest(joined, k)
+    return take_along_rows(concat(columns, axis=1), best), take_along_rows(joined, best)
+
+
+def _smallest(cells: Array, k: int) -> Array:
+    """`argsmallest` for wide rows: the k smallest lie in the k groups with the smallest minima."""
+    xp = namespace(cells)
+    n_rows, width = cells.shape
+    n_groups = width // GROUP_SIZE
+    if n_groups < 2 * k:
+        return argsmallest(cells, k)
+    grouped = n_groups * GROUP_SIZE
+    minima = fold("min", xp.reshape(cells[:, :grouped], (n_rows, GROUP_SIZE, n_groups)))
+    members = argsmallest(minima, k)[:, :, None] + arange(GROUP_SIZE, cells) * n_groups
+    ungrouped = xp.broadcast_to(arange(width - grouped, cells) + grouped, (n_rows, width - grouped))
+    columns = xp.concat([xp.reshape(members, (n_rows, -1)), ungrouped], axis=1)
+    return take_along_rows(columns, argsmallest(take_along_rows(cells, columns), k))

@@ -1,0 +1,37 @@
+"""What a sampler hands to the renderer: each new row's parents, and how far it goes to each."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fsdr_gpu._backend.devices import Array, DType, namespace
+from fsdr_gpu._backend.random import Stream
+
+
+@dataclass(frozen=True)
+class Plan:
+    """New rows as walks between *points*: a class's rows, followed by its model's extra points.
+
+    Row i starts at point `anchor[i]`. Each step (target, fraction) then takes it `fraction[i]` of
+    the way to point `target[i]`. A fraction is below 1, and negative only to extrapolate.
+    """
+
+    anchor: Array
+    steps: tuple[tuple[Array, Array], ...]
+
+    def weights(self) -> list[Array]:
+        """The share of the anchor, then of each target, in the new rows."""
+        weights = [namespace(self.anchor).ones_like(self.steps[0][1])]
+        for _, fraction in self.steps:
+            weights = [weight * (1 - fraction) for weight in weights] + [fraction]
+        return weights
+
+
+class Planner(Protocol):
+    """A dataclass of arrays that draws plans."""
+
+    @property
+    def capacity(self) -> float:
+        """How many rows it should plan before its model is asked for a fresh planner."""
+
+    def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
+        """Plan `n_rows` new rows, with fractions of the given dtype."""
