@@ -1,0 +1,96 @@
+"""NumPy, CuPy, PyTorch and other array API matrices, and lists of rows."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from array_api_compat import is_array_api_obj, is_writeable_array
+
+from fsdr_gpu._backend.devices import Array, move, namespace, placeholder, workable
+from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._backend.pieces import copying_jobs, run_jobs
+from fsdr_gpu._tables.render import NewRows, writing_jobs
+from fsdr_gpu._tables.table import Block, Table
+
+
+def _read_array(data: Any, name: str) -> tuple[Array, Array]:
+    """`data` as an array to work on, and a placeholder for the library that it came in."""
+    if isinstance(data, np.ma.MaskedArray):
+        msg = (
+            f"{name} is a masked array, whose mask would be lost. Pass "
+            f"{name}.astype(float).filled(numpy.nan), or drop the masked rows."
+        )
+        raise TypeError(msg)
+    if isinstance(data, np.ndarray) or not is_array_api_obj(data):
+        array = np.asarray(data)
+    elif is_writeable_array(placeholder(data)):
+        return workable(data), placeholder(data)
+    else:
+        msg = f"{name} is an immutable {type(data).__name__}. Pass numpy.asarray({name})."
+        raise TypeError(msg)
+    if array.dtype.names:
+        msg = f"{name} is a structured array. Pass pandas.DataFrame({name})."
+        raise TypeError(msg)
+    return array, placeholder(array)
+
+
+class ArrayTable(Table):
+    """A matrix of one dtype."""
+
+    def __init__(self, X: Any, name: str = "X") -> None:
+        self._is_list = isinstance(X, list | tuple)
+        # As objects, a row's numbers do not turn into text, nor its integers into floats.
+        cells, self.home = _read_array(np.array(X, dtype=object) if self._is_list else X, name)
+        if cells.ndim != 2:
+            msg = (
+                f"{name} must be a table with rows of equal length, but this {type(X).__name__} "
+                f"has the shape {tuple(cells.shape)}. Use {name}.reshape(-1, 1) for one feature "
+                f"and {name}.reshape(len({name}), -1) to flatten each row."
+            )
+            raise ValueError(msg)
+        xp = namespace(cells)
+        if cells.dtype in (xp.complex64, xp.complex128):
+            msg = f"{name} is complex. Put its real and imaginary parts in columns of their own."
+            raise TypeError(msg)
+        self.cells = cells
+        self.n_rows, self.n_columns = cells.shape
+        self.like = placeholder(cells)
+
+    @property
+    def row_bytes(self) -> float:
+        return self.n_columns * getattr(self.cells, "itemsize", 1)
+
+    def take(self, rows: Array) -> Self:
+        return self._holding(take(self.cells, move(rows, self.like)))
+
+    def blocks(self) -> list[Block]:
+        return [Block(np.arange(self.n_columns), self.cells)]
+
+    def extended(self, additions: Sequence[NewRows]) -> Self:
+        out = self._allocate(sum(addition.n_rows for addition in additions))
+        jobs = writing_jobs(additions, [out[self.n_rows :, :]]) if additions else []
+        run_jobs(copying_jobs(self.cells, out) + jobs, out)
+        return self._holding(out)
+
+    def with_repeats(self, repeats: Sequence[tuple[Self, int]]) -> Self:
+        """This table, followed by copies of one-row tables: (row, how many) for each."""
+        out = self._allocate(sum(count for _, count in repeats))
+        out[: self.n_rows, :] = self.cells
+        done = self.n_rows
+        for row, count in repeats:
+            out[done : done + count, :] = row.cells
+            done += count
+        return self._holding(out)
+
+    def native(self) -> Any:
+        return self.cells.tolist() if self._is_list else move(self.cells, self.home)
+
+    def _allocate(self, n_new: int) -> Array:
+        shape = (self.n_rows + n_new, self.n_columns)
+        return namespace(self.cells).empty(shape, dtype=self.cells.dtype, device=self.cells.device)
+
+    def _holding(self, cells: Array) -> Self:
+        table = copy.copy(self)
+        table.cells, table.n_rows = cells, cells.shape[0]
+        return table

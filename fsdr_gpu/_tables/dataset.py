@@ -1,0 +1,54 @@
+"""X and y together, checked against each other."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
+from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._tables.reading import categorical_mask, read_table
+from fsdr_gpu._tables.table import Table
+from fsdr_gpu._tables.table_geometry import TableGeometry
+from fsdr_gpu._tables.targets import Targets, refuse_reordered_index
+
+
+class Dataset:
+    """A table with a class for each row. It refers to X, so no fitted object may keep it."""
+
+    def __init__(self, table: Table, targets: Targets, is_categorical: HostArray) -> None:
+        self.table, self.targets, self.is_categorical = table, targets, is_categorical
+        self.shared: dict[str, Any] = {}  # what a sampler learns once for all classes
+        with active_device(targets.table.like):
+            self.labels = targets.labels()
+
+    @classmethod
+    def read(cls, X: Any, y: Any, categorical_features: Any) -> "Dataset":
+        """Wrap what the user passed."""
+        table, targets = read_table(X), Targets(y)
+        refuse_bad_shapes(table.n_rows, table.n_columns, targets.table.n_rows)
+        refuse_reordered_index(X, y)
+        return cls(table, targets, categorical_mask(categorical_features, table))
+
+    def rows(self, label: Hashable) -> Array:
+        """The rows of a class, on the table's device."""
+        return move(self.labels.rows(label), self.table.like)
+
+    @cached_property
+    def geometry(self) -> TableGeometry:
+        """The rows of all classes, as points."""
+        return TableGeometry.of(self.table, self.is_categorical)
+
+    @cached_property
+    def classes(self) -> Array:
+        """The class of each row of `geometry`, as its place among the sorted labels."""
+        return take(move(self.labels.numbered(), self.table.like), self.geometry.rows)
+
+
+def refuse_bad_shapes(n_rows: int, n_columns: int, n_labels: int) -> None:
+    """Raise unless X has cells and y has one label for each of its rows."""
+    if n_rows == 0 or n_columns == 0:
+        msg = f"X has {n_rows} rows and {n_columns} columns. Pass at least one of each."
+        raise ValueError(msg)
+    if n_rows != n_labels:
+        msg = f"X has {n_rows:,} rows but y has {n_labels:,} labels. Give one label per row."
+        raise ValueError(msg)

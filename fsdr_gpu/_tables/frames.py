@@ -1,0 +1,106 @@
+"""Polars, PyArrow, cuDF and other data frames, through narwhals."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+
+from fsdr_gpu._backend.devices import Array, namespace, to_cupy, to_host
+from fsdr_gpu._backend.pieces import run_jobs
+from fsdr_gpu._tables.render import NewRows, writing_jobs
+from fsdr_gpu._tables.table import Block, Table
+
+NUMERIC_TYPES = ("Float32", "Float64", "Int8", "Int16", "Int32", "Int64")
+NUMERIC_TYPES += ("UInt8", "UInt16", "UInt32", "UInt64")
+NUMPY_DTYPES = {getattr(nw, name): np.dtype(name.lower()) for name in NUMERIC_TYPES}
+NUMPY_DTYPES[nw.Boolean] = np.dtype(bool)
+
+
+class FrameTable(Table):
+    """A data frame. Its numeric columns form one block per dtype."""
+
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+        self.frame = frame
+        self.n_rows, self.n_columns = frame.shape
+        self.names = frame.columns
+        host = np.empty(0)
+        self.like = self.home = to_cupy(host) if frame.implementation.is_cudf() else host
+        self._groups: dict[np.dtype[Any], list[int]] = defaultdict(list)
+        for position, dtype in enumerate(frame.schema.dtypes()):
+            if type(dtype) in NUMPY_DTYPES:
+                self._groups[NUMPY_DTYPES[type(dtype)]].append(position)
+
+    @property
+    def row_bytes(self) -> float:
+        return sum(dtype.itemsize * len(group) for dtype, group in self._groups.items())
+
+    def take(self, rows: Array) -> Self:
+        return self._holding(self.frame[to_host(rows)])
+
+    def blocks(self) -> list[Block]:
+        return [self._block(dtype, group) for dtype, group in self._groups.items()]
+
+    def extended(self, additions: Sequence[NewRows]) -> Self:
+        return self._holding(nw.concat([self.frame, *map(self._render, additions)]))
+
+    def with_repeats(self, repeats: Sequence[tuple[Self, int]]) -> Self:
+        """This table, followed by copies of one-row tables: (row, how many) for each."""
+        copies = [row.take(np.zeros(count, np.intp)).frame for row, count in repeats]
+        return self._holding(nw.concat([self.frame, *copies]))
+
+    def native(self) -> Any:
+        return nw.maybe_reset_index(self.frame).to_native()
+
+    def _block(self, dtype: np.dtype[Any], positions: list[int]) -> Block:
+        frame = self.frame[:, positions]
+        missing = None
+        if any(frame.null_count().row(0)):
+            missing = self._matrix(frame.select(nw.all().is_null()))
+            frame = frame.select(nw.all().fill_null(dtype.type(0).item()))
+        return Block(np.array(positions), self._matrix(frame), missing)
+
+    def _matrix(self, frame: nw.DataFrame[Any]) -> Array:
+        cells = frame.to_native().to_cupy() if frame.implementation.is_cudf() else frame.to_numpy()
+        return namespace(cells).ascontiguousarray(cells)
+
+    def _render(self, addition: NewRows) -> nw.DataFrame[Any]:
+        xp, n_rows = namespace(self.like), addition.n_rows
+        # Stored column by column, so that the frame can adopt each one without a copy.
+        buffers = [xp.empty((len(group), n_rows), dtype) for dtype, group in self._groups.items()]
+        anchors = xp.empty(n_rows, np.int64)
+        run_jobs(writing_jobs([addition], [buffer.T for buffer in buffers], anchors), self.like)
+
+        rendered, nullable = {}, set()
+        for block, buffer in zip(addition.renderer.blocks, buffers, strict=True):
+            rendered.update(zip(block.positions.tolist(), buffer, strict=True))
+            if block.missing is not None:
+                nullable.update(block.positions[to_host(block.missing.any(axis=0))].tolist())
+        parents = addition.renderer.parents
+        assert isinstance(parents, FrameTable)
+        copied = [i for i in range(self.n_columns) if i not in rendered or i in nullable]
+        copies = nw.maybe_reset_index(parents.frame[:, copied][to_host(anchors)]) if copied else {}
+
+        columns = {}
+        for position, name in enumerate(self.frame.columns):
+            if position not in rendered:
+                columns[name] = copies[name]
+                continue
+            column = nw.new_series(name, rendered[position], backend=self.frame.implementation)
+            if position in nullable:
+                column = column.zip_with(~copies[name].is_null(), copies[name])
+            columns[name] = column
+        return self._with_own_schema(nw.from_dict(columns, backend=self.frame.implementation))
+
+    def _with_own_schema(self, frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+        """Arrow tables join only if they also agree on nullability and field metadata."""
+        if not frame.implementation.is_pyarrow():
+            return frame
+        return nw.from_native(frame.to_native().cast(self.frame.to_native().schema))
+
+    def _holding(self, frame: nw.DataFrame[Any]) -> Self:
+        table = copy.copy(self)
+        table.frame, table.n_rows = frame, len(frame)
+        return table

@@ -1,0 +1,76 @@
+"""SciPy sparse matrices and arrays. Only a rare class's used columns are ever dense."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from fsdr_gpu._backend.devices import Array, to_host, total_memory
+from fsdr_gpu._backend.pieces import map_pieces
+from fsdr_gpu._tables.render import NewRows
+from fsdr_gpu._tables.table import Block, Table
+
+# The dense rows, and the model's copies of them.
+DENSE_COPIES = 4
+
+
+class SparseTable(Table):
+    """A sparse matrix, held as CSR and returned in the format that it came in."""
+
+    def __init__(self, X: Any) -> None:
+        if X.ndim != 2 or X.dtype.kind == "c":
+            msg = f"A sparse X must be real and 2-D, but it is {X.dtype} with the shape {X.shape}."
+            raise ValueError(msg)
+        self._type = type(X)
+        self.matrix = scipy.sparse.csr_array(X)
+        self.n_rows, self.n_columns = X.shape
+        self.like = self.home = np.empty(0)
+
+    @property
+    def row_bytes(self) -> float:
+        return self.matrix.nnz / max(self.n_rows, 1) * (self.matrix.dtype.itemsize + 4)
+
+    def take(self, rows: Array) -> Self:
+        return self._holding(self.matrix[to_host(rows)])
+
+    def blocks(self) -> list[Block]:
+        used = np.unique(self.matrix.indices[self.matrix.data != 0]).astype(np.intp)
+        needed = DENSE_COPIES * self.n_rows * len(used) * 8
+        if needed > total_memory(self.like):
+            msg = (
+                f"A class of {self.n_rows:,} sparse rows uses {len(used):,} columns, and modelling "
+                f"it needs about {needed / 1e9:,.1f} GB, more than this machine has. Reduce the "
+                "columns first, for example with sklearn.decomposition.TruncatedSVD."
+            )
+            raise ValueError(msg)
+        return [Block(used, self.matrix[:, used].toarray())]
+
+    def extended(self, additions: Sequence[NewRows]) -> Self:
+        parts = [self.matrix]
+        for addition in additions:
+            parts += map_pieces(partial(self._render, addition), addition.pieces(), self.like)
+        return self._holding(scipy.sparse.vstack(parts, format="csr"))
+
+    def native(self) -> Any:
+        return self._type(self.matrix)
+
+    def _render(self, addition: NewRows, piece: slice) -> Any:
+        (block,) = addition.renderer.blocks
+        n_rows, width = piece.stop - piece.start, len(block.positions)
+        dense = np.empty((n_rows, width), self.matrix.dtype)
+        addition.write(piece, [dense])
+        cells = np.flatnonzero(dense != 0)
+        row_starts = np.arange(n_rows + 1) * width
+        index_dtype = self.matrix.indices.dtype
+        indptr = cells.searchsorted(row_starts).astype(index_dtype)
+        places = cells - row_starts[:-1].repeat(np.diff(indptr))
+        stored = (dense.take(cells), block.positions.astype(index_dtype).take(places), indptr)
+        return scipy.sparse.csr_array(stored, shape=(n_rows, self.n_columns))
+
+    def _holding(self, matrix: Any) -> Self:
+        table = copy.copy(self)
+        table.matrix, table.n_rows = matrix, matrix.shape[0]
+        return table

@@ -1,0 +1,150 @@
+"""y in every form that users hold it, and back in the same form."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import scipy.sparse
+from array_api_compat import is_array_api_obj
+from narwhals.dependencies import (
+    get_pandas,
+    is_into_series,
+    is_pandas_dataframe,
+    is_pandas_series,
+)
+
+from fsdr_gpu._backend.devices import Array, namespace, on_host
+from fsdr_gpu._tables.arrays import ArrayTable
+from fsdr_gpu._tables.frames import FrameTable
+from fsdr_gpu._tables.labels import Labels, missing_label
+from fsdr_gpu._tables.pandas_frames import PandasTable
+from fsdr_gpu._tables.reading import is_dask, read_table
+
+
+class Targets:
+    """y as a table of one column, or of one column per class."""
+
+    def __init__(self, y: Any) -> None:
+        if y is None or scipy.sparse.issparse(y):
+            remedy = "Pass the class of each row" if y is None else "Pass y.toarray()"
+            msg = f"A sampler requires y to be passed as dense labels. {remedy}."
+            raise ValueError(msg)
+        if is_dask(y):
+            msg = "y is a Dask collection but X is not. Compute y, or pass both as collections."
+            raise TypeError(msg)
+        self._form, self._name = "table", None
+        if is_pandas_series(y):
+            self._form, self._name, y = "pandas", y.name, y.to_frame(0)
+        elif not isinstance(y, np.ndarray) and is_into_series(y):
+            self._form, y = "series", nw.from_native(y, series_only=True).to_frame().to_native()
+        elif isinstance(y, list | tuple | range):
+            if not (y and isinstance(y[0], list | tuple | np.ndarray)):
+                self._form, y = "list", np.fromiter(y, object, len(y))[:, None]
+        elif getattr(y, "ndim", 2) == 1:
+            self._form, y = "vector", (y if is_array_api_obj(y) else np.asarray(y))[:, None]
+        self.table: Any = read_table(y, "y")
+
+    def labels(self) -> Labels:
+        """Count the classes and find their rows."""
+        if self.table.n_columns != 1:
+            return Labels(_one_hot_classes(self._matrix()))
+        if isinstance(self.table, PandasTable):
+            column = self.table.frame.iloc[:, 0]
+            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+                return Labels(column.to_numpy())
+            codes, names = column.factorize()
+            return _named(codes, names.tolist())
+        if isinstance(self.table, FrameTable):
+            return self._of_frame()
+        return _of_vector(self.table.cells[:, 0])
+
+    def take(self, rows: Array) -> Self:
+        """A copy of the given rows."""
+        return self._holding(self.table.take(rows))
+
+    def with_repeats(self, repeats: Sequence[tuple[Self, int]]) -> Self:
+        """These labels, followed by copies of single ones: (label, how many) for each."""
+        return self._holding(self.table.with_repeats([(row.table, n) for row, n in repeats]))
+
+    def native(self) -> Any:
+        """The labels in the user's own type."""
+        if self._form == "list":
+            return self.table.cells[:, 0].tolist()
+        y = self.table.native()
+        if self._form == "vector":
+            return y[:, 0]
+        if self._form == "pandas":
+            return y.iloc[:, 0].rename(self._name)
+        return nw.from_native(y)[:, 0].to_native() if self._form == "series" else y
+
+    def _of_frame(self) -> Labels:
+        column = self.table.frame[:, 0]
+        if column.null_count():
+            raise missing_label()
+        if blocks := self.table.blocks():
+            return Labels(blocks[0].cells[:, 0])
+        if isinstance(column.dtype, nw.Categorical | nw.Enum):
+            column = column.cast(nw.String)
+        names = column.unique().to_list()
+        codes = column.replace_strict(names, range(len(names)), return_dtype=nw.Int32)
+        return Labels(codes.to_numpy(), names)
+
+    def _matrix(self) -> Array:
+        if isinstance(self.table, ArrayTable):
+            return self.table.cells
+        return self.table.frame.to_numpy()
+
+    def _holding(self, table: Any) -> Self:
+        targets = copy.copy(self)
+        targets.table = table
+        return targets
+
+
+def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
+    """Rows are paired by position, so an index that pairs them otherwise is a mistake."""
+    if not (is_pandas_dataframe(X) and (is_pandas_series(y) or is_pandas_dataframe(y))):
+        return
+    if X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
+        return
+    msg = (
+        f"The index of {name} holds the same labels as that of X, in another order. To pair rows "
+        f"by label, pass {name}.loc[X.index]; to pair them by position, pass {name}.to_numpy()."
+    )
+    raise ValueError(msg)
+
+
+def _of_vector(y: Array) -> Labels:
+    xp = namespace(y)
+    if on_host(y) and y.dtype.kind in "OMmT":
+        # Objects need not be ordered or comparable, but classes must be hashable.
+        cells = y.tolist() if y.dtype.kind in "OT" else list(y)
+        names = list(dict.fromkeys(cells))
+        blank = getattr(get_pandas(), "NA", None)
+        if any(name is blank or name != name for name in names):
+            raise missing_label()
+        code_of = {name: code for code, name in enumerate(names)}
+        return Labels(np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells)), names)
+    if xp.isdtype(y.dtype, "real floating") and xp.any(xp.isnan(y)):
+        raise missing_label()
+    return Labels(y)
+
+
+def _named(codes: Array, names: list[Any]) -> Labels:
+    if codes.min() < 0:
+        raise missing_label()
+    return Labels(codes, names)
+
+
+def _one_hot_classes(y: Array) -> Array:
+    xp = namespace(y)
+    is_set = y == xp.ones_like(y[:1, :1])
+    is_clear = y == xp.zeros_like(y[:1, :1])
+    if not (xp.all(is_set | is_clear) and xp.all(xp.count_nonzero(is_set, axis=1) == 1)):
+        msg = (
+            f"y has {y.shape[1]} columns but is not one-hot. Multilabel and multioutput targets "
+            "are not supported. Pass one class per row."
+        )
+        raise ValueError(msg)
+    return xp.argmax(xp.astype(is_set, xp.int8), axis=1)
