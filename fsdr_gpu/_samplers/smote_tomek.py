@@ -1,0 +1,58 @@
+"""SMOTE-Tomek."""
+
+from fsdr_gpu._algorithm.neighbors import nearest_neighbors
+from fsdr_gpu._backend.devices import Array, namespace
+from fsdr_gpu._backend.indexing import flatnonzero, take
+from fsdr_gpu._samplers.lineage import Recipe
+from fsdr_gpu._samplers.smote import SMOTE
+from fsdr_gpu._tables.dataset import Dataset
+
+
+class SMOTETomek(SMOTE):
+    """SMOTE, and then both rows of every Tomek link are removed, input rows included.
+
+    A link is two rows of different classes that are each other's nearest neighbour.
+    `sample_indices_` shows which rows remain.
+
+    Parameters
+    ----------
+    k_neighbors : int, default=5
+        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
+    sampling_strategy, categorical_features, copy_binary, random_state
+        As for `FSDRSMOTE`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fsdr_gpu import SMOTETomek
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X_res, y_res = SMOTETomek(random_state=0).fit_resample(X, y)
+    >>> 569 < len(X_res) < 714
+    True
+    """
+
+    _needs_other_classes = True
+    _removes_new_rows = True
+
+    def _write_recipe(self, dataset: Dataset) -> Recipe:
+        recipe = super()._write_recipe(dataset)
+        table, targets = self._append(dataset.table, dataset.targets, recipe.additions)
+        recipe.removed.append(_tomek_links(Dataset(table, targets, dataset.is_categorical)))
+        return recipe
+
+
+def _tomek_links(dataset: Dataset) -> Array:
+    """The rows at either end of a link."""
+    whole, classes = dataset.geometry, dataset.classes
+    xp, counts = namespace(classes), list(dataset.labels.counts.values())
+    # Every link has an end outside the largest class, so that class need not be searched from.
+    starts = flatnonzero(classes != counts.index(max(counts)))
+    if starts.shape[0] == 0 or whole.values.shape[0] < 2 or whole.values.shape[1] == 0:
+        return starts[:0]
+    ends = nearest_neighbors(whole.values, starts, 1)[:, 0]
+    crosses = take(classes, ends) != take(classes, starts)
+    starts, ends = starts[crosses], ends[crosses]
+    if starts.shape[0] == 0:
+        return starts
+    is_mutual = nearest_neighbors(whole.values, ends, 1)[:, 0] == starts
+    return take(whole.rows, xp.concat([starts[is_mutual], ends[is_mutual]]))
