@@ -1,0 +1,51 @@
+"""Generated tables, made on the device that will use them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed.backends import NumPy
+
+COMPONENTS = 10
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A table in which `rare` of the rows are shared by all classes but class 0."""
+
+    n_rows: int
+    n_features: int
+    dtype: str
+    rare: float
+    n_classes: int = 2
+    is_noise: bool = False
+
+    def __str__(self) -> str:
+        classes = f", {self.n_classes} classes" * (self.n_classes > 2)
+        noise = ", plain noise" * self.is_noise
+        size = f"{self.n_rows:,} x {self.n_features:,}"
+        return f"{size} {self.dtype}, {100 * self.rare:g}%{classes}{noise}"
+
+    @property
+    def n_bytes(self) -> int:
+        return self.n_rows * self.n_features * np.dtype(self.dtype).itemsize
+
+    def make(self, backend: NumPy = NumPy()) -> tuple[Any, Any]:  # noqa: B008
+        """Plain Gaussian noise, or a mixture of Gaussians in at most 8 dimensions plus noise."""
+        rng = np.random.default_rng(0)
+        y = np.zeros(self.n_rows, np.int64)
+        rare_rows = rng.choice(self.n_rows, round(self.n_rows * self.rare), replace=False)
+        y[rare_rows] = 1 + np.arange(len(rare_rows)) % (self.n_classes - 1)
+        X = backend.normal((self.n_rows, self.n_features), self.dtype, seed=1)
+        if not self.is_noise:
+            n_latent = min(8, max(self.n_features // 2, 1))
+            means = rng.normal(0, 2, (1, COMPONENTS, n_latent))
+            means = means + rng.normal(0, 0.7, (self.n_classes, COMPONENTS, n_latent))
+            means = backend.asarray(means.reshape(-1, n_latent).astype(self.dtype))
+            component = backend.asarray(y * COMPONENTS + rng.integers(COMPONENTS, size=self.n_rows))
+            latent = backend.normal((self.n_rows, n_latent), self.dtype, seed=2) + means[component]
+            mixing = rng.normal(0, n_latent**-0.5, (n_latent, self.n_features))
+            X *= 0.1
+            X += latent @ backend.asarray(mixing.astype(self.dtype))
+        return X, backend.asarray(y)
