@@ -1,7 +1,5 @@
 """Fast oversampling of imbalanced data with FSDR-SMOTE, on NumPy, CuPy and PyTorch."""
 
-from importlib.metadata import version
-
 from fsdr_gpu._classifier import ResampledClassifier
 from fsdr_gpu._samplers.adasyn import ADASYN
 from fsdr_gpu._samplers.borderline_smote import BorderlineSMOTE
@@ -12,7 +10,7 @@ from fsdr_gpu._samplers.smote import SMOTE
 from fsdr_gpu._samplers.smote_tomek import SMOTETomek
 from fsdr_gpu._samplers.svm_smote import SVMSMOTE
 
-__version__ = version("fsdr-gpu")
+__version__ = "0.1.0"
 __all__ = [
     "ADASYN",
     "FSDRSMOTE",

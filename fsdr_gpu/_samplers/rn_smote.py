@@ -13,7 +13,7 @@ from fsdr_gpu._backend.reductions import squared_norms
 from fsdr_gpu._samplers.estimators import cluster_labels, seeded_clone
 from fsdr_gpu._samplers.lineage import Recipe
 from fsdr_gpu._samplers.rare_class import CLEAN, RareClass
-from fsdr_gpu._samplers.smote import SMOTE
+from fsdr_gpu._samplers.smote import BaseSMOTE
 from fsdr_gpu._tables.dataset import Dataset
 from fsdr_gpu._tables.render import NewRows
 from fsdr_gpu._tables.table_geometry import TableGeometry
@@ -22,7 +22,7 @@ from fsdr_gpu._tables.table_geometry import TableGeometry
 RADIUS_SAMPLE = 2000
 
 
-class RNSMOTE(SMOTE):
+class RNSMOTE(BaseSMOTE):
     """SMOTE, then DBSCAN removes each grown class's noise, and SMOTE makes up for the loss.
 
     Input rows of those classes can be removed; `sample_indices_` shows which remain. The second

@@ -7,25 +7,8 @@ from fsdr_gpu._samplers.model import ClassInput, Model
 from fsdr_gpu._samplers.neighborhoods import SegmentModel, every_row, own_neighbors
 
 
-class SMOTE(Sampler):
-    """Put new rows between a random row of the class and one of its nearest neighbours.
-
-    Parameters
-    ----------
-    k_neighbors : int, default=5
-        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from fsdr_gpu import SMOTE
-    >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> X_res, y_res = SMOTE(random_state=0).fit_resample(X, y)
-    >>> X_res.shape
-    (714, 30)
-    """
+class BaseSMOTE(Sampler):
+    """Plain SMOTE, which is also the first step of the samplers that clean their output."""
 
     def __init__(
         self,
@@ -45,3 +28,24 @@ class SMOTE(Sampler):
     def _learn(self, rare: ClassInput) -> Model:
         anchors = every_row(rare)
         return SegmentModel(anchors, own_neighbors(rare, anchors, self.k_neighbors))
+
+
+class SMOTE(BaseSMOTE):
+    """Put new rows between a random row of the class and one of its nearest neighbours.
+
+    Parameters
+    ----------
+    k_neighbors : int, default=5
+        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
+    sampling_strategy, categorical_features, copy_binary, random_state
+        As for `FSDRSMOTE`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fsdr_gpu import SMOTE
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X_res, y_res = SMOTE(random_state=0).fit_resample(X, y)
+    >>> X_res.shape
+    (714, 30)
+    """

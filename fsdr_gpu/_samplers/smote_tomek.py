@@ -4,11 +4,11 @@ from fsdr_gpu._algorithm.neighbors import nearest_neighbors
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, take
 from fsdr_gpu._samplers.lineage import Recipe
-from fsdr_gpu._samplers.smote import SMOTE
+from fsdr_gpu._samplers.smote import BaseSMOTE
 from fsdr_gpu._tables.dataset import Dataset
 
 
-class SMOTETomek(SMOTE):
+class SMOTETomek(BaseSMOTE):
     """SMOTE, and then both rows of every Tomek link are removed, input rows included.
 
     A link is two rows of different classes that are each other's nearest neighbour.
@@ -24,7 +24,7 @@ class SMOTETomek(SMOTE):
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer
-    >>> from fsdr_gpu import SMOTETomek
+    >>> from fsdr_gpu import BaseSMOTETomek
     >>> X, y = load_breast_cancer(return_X_y=True)
     >>> X_res, y_res = SMOTETomek(random_state=0).fit_resample(X, y)
     >>> 569 < len(X_res) < 714

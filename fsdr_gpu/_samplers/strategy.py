@@ -11,7 +11,7 @@ NAMES = ("auto", "minority", "not minority", "not majority", "all")
 def rows_to_add(strategy: Any, counts: dict[Hashable, int], y: Any) -> dict[Hashable, int]:
     """How many rows each selected class gains. `counts` and the result are sorted by label."""
     if len(counts) < 2:
-        msg = f"y has only the class {next(iter(counts))!r}. Oversampling needs at least two."
+        msg = f"y has only one class, {next(iter(counts))!r}. Oversampling needs at least two."
         raise ValueError(msg)
     if callable(strategy):
         strategy = strategy(y)

@@ -51,8 +51,8 @@ class ArrayTable(Table):
             raise ValueError(msg)
         xp = namespace(cells)
         if cells.dtype in (xp.complex64, xp.complex128):
-            msg = f"{name} is complex. Put its real and imaginary parts in columns of their own."
-            raise TypeError(msg)
+            msg = f"Complex data not supported. Split {name} into its real and imaginary parts."
+            raise ValueError(msg)
         self.cells = cells
         self.n_rows, self.n_columns = cells.shape
         self.like = placeholder(cells)

@@ -47,7 +47,10 @@ class Dataset:
 def refuse_bad_shapes(n_rows: int, n_columns: int, n_labels: int) -> None:
     """Raise unless X has cells and y has one label for each of its rows."""
     if n_rows == 0 or n_columns == 0:
-        msg = f"X has {n_rows} rows and {n_columns} columns. Pass at least one of each."
+        msg = (
+            f"X has {n_rows} row(s) and {n_columns} feature(s) (shape={n_rows, n_columns}) while a "
+            "minimum of 1 is required."
+        )
         raise ValueError(msg)
     if n_rows != n_labels:
         msg = f"X has {n_rows:,} rows but y has {n_labels:,} labels. Give one label per row."

@@ -86,12 +86,12 @@ class FrameTable(Table):
         columns = {}
         for position, name in enumerate(self.frame.columns):
             if position not in rendered:
-                columns[name] = copies[name]
+                columns[name] = copies[name].to_native()
                 continue
             column = nw.new_series(name, rendered[position], backend=self.frame.implementation)
             if position in nullable:
                 column = column.zip_with(~copies[name].is_null(), copies[name])
-            columns[name] = column
+            columns[name] = column.to_native()
         return self._with_own_schema(nw.from_dict(columns, backend=self.frame.implementation))
 
     def _with_own_schema(self, frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:

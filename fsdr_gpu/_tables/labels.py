@@ -1,6 +1,5 @@
 """Reading y: its classes, their counts and their rows."""
 
-import math
 import numbers
 from collections import Counter
 from collections.abc import Hashable
@@ -68,7 +67,7 @@ class Labels:
 
 def sorted_counts(counts: dict[Any, int]) -> dict[Hashable, int]:
     """`counts` in order of label, after checking that the labels can be classes."""
-    if any(label is None or (isinstance(label, float) and math.isnan(label)) for label in counts):
+    if any(label is None or label != label for label in counts):
         raise missing_label()
     for label in counts:
         if isinstance(label, numbers.Real) and not float(label).is_integer():

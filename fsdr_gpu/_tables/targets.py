@@ -1,7 +1,8 @@
 """y in every form that users hold it, and back in the same form."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import narwhals as nw
@@ -10,6 +11,8 @@ import scipy.sparse
 from array_api_compat import is_array_api_obj
 from narwhals.dependencies import (
     get_pandas,
+    get_pyarrow,
+    is_into_dataframe,
     is_into_series,
     is_pandas_dataframe,
     is_pandas_series,
@@ -27,24 +30,9 @@ class Targets:
     """y as a table of one column, or of one column per class."""
 
     def __init__(self, y: Any) -> None:
-        if y is None or scipy.sparse.issparse(y):
-            remedy = "Pass the class of each row" if y is None else "Pass y.toarray()"
-            msg = f"A sampler requires y to be passed as dense labels. {remedy}."
-            raise ValueError(msg)
-        if is_dask(y):
-            msg = "y is a Dask collection but X is not. Compute y, or pass both as collections."
-            raise TypeError(msg)
-        self._form, self._name = "table", None
-        if is_pandas_series(y):
-            self._form, self._name, y = "pandas", y.name, y.to_frame(0)
-        elif not isinstance(y, np.ndarray) and is_into_series(y):
-            self._form, y = "series", nw.from_native(y, series_only=True).to_frame().to_native()
-        elif isinstance(y, list | tuple | range):
-            if not (y and isinstance(y[0], list | tuple | np.ndarray)):
-                self._form, y = "list", np.fromiter(y, object, len(y))[:, None]
-        elif getattr(y, "ndim", 2) == 1:
-            self._form, y = "vector", (y if is_array_api_obj(y) else np.asarray(y))[:, None]
-        self.table: Any = read_table(y, "y")
+        _refuse_unreadable(y)
+        as_table, self._restore = _as_table(y)
+        self.table: Any = read_table(as_table, "y")
 
     def labels(self) -> Labels:
         """Count the classes and find their rows."""
@@ -53,7 +41,7 @@ class Targets:
         if isinstance(self.table, PandasTable):
             column = self.table.frame.iloc[:, 0]
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-                return Labels(column.to_numpy())
+                return _of_vector(column.to_numpy())
             codes, names = column.factorize()
             return _named(codes, names.tolist())
         if isinstance(self.table, FrameTable):
@@ -70,21 +58,15 @@ class Targets:
 
     def native(self) -> Any:
         """The labels in the user's own type."""
-        if self._form == "list":
-            return self.table.cells[:, 0].tolist()
         y = self.table.native()
-        if self._form == "vector":
-            return y[:, 0]
-        if self._form == "pandas":
-            return y.iloc[:, 0].rename(self._name)
-        return nw.from_native(y)[:, 0].to_native() if self._form == "series" else y
+        return y if self._restore is None else self._restore(y)
 
     def _of_frame(self) -> Labels:
         column = self.table.frame[:, 0]
         if column.null_count():
             raise missing_label()
         if blocks := self.table.blocks():
-            return Labels(blocks[0].cells[:, 0])
+            return _of_vector(blocks[0].cells[:, 0])
         if isinstance(column.dtype, nw.Categorical | nw.Enum):
             column = column.cast(nw.String)
         names = column.unique().to_list()
@@ -113,6 +95,54 @@ def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
         f"by label, pass {name}.loc[X.index]; to pair them by position, pass {name}.to_numpy()."
     )
     raise ValueError(msg)
+
+
+def _refuse_unreadable(y: Any) -> None:
+    if y is None:
+        msg = "A sampler requires y to be passed, but the target y is None."
+        raise ValueError(msg)
+    if scipy.sparse.issparse(y):
+        msg = "y is sparse. Pass y.toarray()."
+        raise TypeError(msg)
+    if is_dask(y):
+        msg = "y is a Dask collection but X is not. Compute y, or pass both as collections."
+        raise TypeError(msg)
+
+
+def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
+    """A vector as a table of one column, with the picklable way back. A table needs none."""
+    if is_array_api_obj(y):
+        return (y[:, None], _to_vector) if y.ndim == 1 else (y, None)
+    if isinstance(y, list | tuple | range):
+        is_nested = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
+        return (y, None) if is_nested else (np.fromiter(y, object, len(y))[:, None], _to_list)
+    if is_pandas_series(y):
+        return y.to_frame(0), partial(_to_pandas_series, y.name)
+    if (pa := get_pyarrow()) and isinstance(y, pa.Array):
+        return pa.table({"y": y}), _to_arrow_array
+    if is_into_series(y):
+        return nw.from_native(y, series_only=True).to_frame().to_native(), _to_series
+    return (y, None) if is_into_dataframe(y) else _as_table(np.asarray(y))
+
+
+def _to_vector(table: Array) -> Array:
+    return table[:, 0]
+
+
+def _to_list(table: Array) -> list[Any]:
+    return table[:, 0].tolist()
+
+
+def _to_pandas_series(name: Hashable, frame: Any) -> Any:
+    return frame.iloc[:, 0].rename(name)
+
+
+def _to_arrow_array(table: Any) -> Any:
+    return table[0].combine_chunks()
+
+
+def _to_series(frame: Any) -> Any:
+    return nw.from_native(frame)[:, 0].to_native()
 
 
 def _of_vector(y: Array) -> Labels:

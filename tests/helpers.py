@@ -1,0 +1,60 @@
+"""Data and small tools that many tests share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fsdr_gpu
+from benchmarks.datasets import TASKS
+from fsdr_gpu._backend.devices import to_host as host
+
+ADDING = [
+    fsdr_gpu.FSDRSMOTE,
+    fsdr_gpu.SMOTE,
+    fsdr_gpu.RandomSMOTE,
+    fsdr_gpu.BorderlineSMOTE,
+    fsdr_gpu.ADASYN,
+    fsdr_gpu.SVMSMOTE,
+]
+SAMPLERS = [*ADDING, fsdr_gpu.SMOTETomek, fsdr_gpu.RNSMOTE]
+
+
+def blobs(counts=(200, 40), n_features=4, dtype=np.float64, seed=0):
+    """Overlapping Gaussian classes 0, 1, ... in shuffled rows."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(len(counts)).repeat(counts))
+    return (rng.normal(size=(len(y), n_features)) + 0.7 * y[:, None]).astype(dtype), y
+
+
+def with_majority(rare, n_new=500):
+    """`rare` as class 1, first, and enough copies of its rows as class 0 to call for `n_new`."""
+    rare = np.asarray(rare)
+    majority = rare[np.arange(len(rare) + n_new) % len(rare)]
+    return np.concatenate([rare, majority]), np.repeat([1, 0], [len(rare), len(majority)])
+
+
+def new_rows(sampler, X, y, backend=np.asarray):
+    """The rows that an adding sampler appends, on the host."""
+    return host(sampler.fit_resample(backend(X), backend(y))[0])[len(X) :]
+
+
+def load_task(name):
+    """One of the paper's tasks. Tests never download."""
+    folder = os.environ.get("FSDR_DATA")
+    if folder is None or not Path(folder, f"{TASKS[name].dataset}.csv.gz").exists():
+        pytest.skip("set FSDR_DATA to the folder with the paper's datasets")
+    return TASKS[name].load()
+
+
+def rebuilt_rows(sampler, X, labels):
+    """The new rows as their provenance describes them. `labels` are their classes."""
+    provenance = {name: host(value) for name, value in vars(sampler.provenance_).items()}
+    third = X[provenance["second_partner"]].astype(np.float64)
+    if isinstance(sampler, fsdr_gpu.FSDRSMOTE):
+        for label, model in sampler.class_models_.items():
+            own = labels == label
+            third[own] = host(model.cluster_centers)[provenance["cluster"][own]]
+    parents = np.stack([X[provenance["anchor"]], X[provenance["partner"]], third], axis=1)
+    return np.einsum("np,npj->nj", provenance["weights"], parents)

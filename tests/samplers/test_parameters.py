@@ -1,0 +1,70 @@
+"""`sampling_strategy` against imbalanced-learn's own helper, and bad parameters."""
+
+import numpy as np
+import pytest
+from imblearn.utils import check_sampling_strategy
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+
+from fsdr_gpu import ADASYN, FSDRSMOTE, RNSMOTE, SMOTE, SVMSMOTE, BorderlineSMOTE
+from tests.helpers import blobs
+
+
+@pytest.mark.parametrize("counts", [(9, 30), (30, 9, 9), (5, 30, 30, 12), (8, 8)])
+@pytest.mark.parametrize(
+    "strategy",
+    ["auto", "minority", "not minority", "not majority", "all", {1: 30, 0: 41}, lambda y: {0: 99}],
+)
+@pytest.mark.filterwarnings("ignore:After over-sampling")
+def test_strategies_agree_with_imbalanced_learn(counts, strategy):
+    X, y = blobs(counts)
+    sampler = FSDRSMOTE(strategy)
+    _, y_out = sampler.fit_resample(X, y)
+    expected = check_sampling_strategy(strategy, y, "over-sampling")
+    assert list(sampler.sampling_strategy_.items()) == list(expected.items())
+    assert np.bincount(y_out).tolist() == [n + expected.get(i, 0) for i, n in enumerate(counts)]
+
+
+@pytest.mark.parametrize("ratio", [0.29, 0.57, 1, np.float64(0.7)])
+def test_a_ratio_agrees_with_imbalanced_learn(ratio):
+    X, y = blobs((100, 7))
+    expected = check_sampling_strategy(ratio, y, "over-sampling")
+    assert FSDRSMOTE(ratio).fit(X, y).sampling_strategy_ == expected
+
+
+def test_a_ratio_serves_several_classes_and_spares_those_that_meet_it():
+    assert FSDRSMOTE(0.5).fit(*blobs((10, 100, 70))).sampling_strategy_ == {0: 40, 2: 0}
+
+
+@pytest.mark.parametrize(
+    ("sampler", "message"),
+    [
+        (FSDRSMOTE("majority"), "sampling_strategy must be one of"),
+        (FSDRSMOTE(1.5), "a ratio in"),
+        (FSDRSMOTE(True), "sampling_strategy"),
+        (FSDRSMOTE([1]), "sampling_strategy"),
+        (FSDRSMOTE({5: 300}), r"class 5, but y has only \[0, 1\]"),
+        (FSDRSMOTE({1: 10}), "10 rows of class 1, which has 40"),
+        (FSDRSMOTE({1: 50.5}), "whole number"),
+        (FSDRSMOTE(lambda y: 3), "must return a dict"),
+        (FSDRSMOTE(n_clusters=0), "n_clusters"),
+        (FSDRSMOTE(n_clusters=2.5), "n_clusters"),
+        (FSDRSMOTE(iqr_factor=np.nan), "iqr_factor"),
+        (FSDRSMOTE(std_factor=-1), "std_factor"),
+        (FSDRSMOTE(drop_noise="no"), "drop_noise must be True or False"),
+        (FSDRSMOTE(clusterer="kmeans"), "clusterer"),
+        (FSDRSMOTE(clusterer=KMeans), "instance"),
+        (FSDRSMOTE(random_state=-1), "random_state"),
+        (FSDRSMOTE(categorical_features=[4]), "position 4, but X has 4 columns"),
+        (FSDRSMOTE(categorical_features=["a"]), "no column names"),
+        (FSDRSMOTE(categorical_features=[True]), "mask of 1 values"),
+        (SMOTE(k_neighbors=NearestNeighbors()), "k_neighbors must be an integer"),
+        (ADASYN(n_neighbors=0), "n_neighbors"),
+        (BorderlineSMOTE(kind="borderline-3"), "kind"),
+        (SVMSMOTE(out_step=np.inf), "out_step"),
+        (RNSMOTE(dbscan_estimator="dbscan"), "dbscan_estimator"),
+    ],
+)
+def test_a_bad_parameter_is_named(sampler, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sampler.fit_resample(*blobs())

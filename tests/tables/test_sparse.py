@@ -1,0 +1,70 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+
+from fsdr_gpu import FSDRSMOTE, BorderlineSMOTE
+from tests.helpers import SAMPLERS, blobs
+
+
+def holey(dtype=np.float64):
+    X, y = blobs((150, 40, 30), 20)
+    X[np.random.default_rng(1).random(X.shape) < 0.6] = 0
+    X[y == 1, 3] = 0
+    return (10 * X).astype(dtype), y
+
+
+@pytest.mark.parametrize(
+    "hold", [sp.csr_matrix, sp.csc_matrix, sp.csr_array, sp.coo_array, sp.lil_array, sp.dok_matrix]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_sparse_input_gives_the_dense_rows_in_its_own_format(hold, dtype):
+    X, y = holey(dtype)
+    out, _ = FSDRSMOTE(random_state=0).fit_resample(hold(X), y)
+    assert (type(out), out.dtype) == (hold, dtype)
+    assert_array_equal(out.toarray(), FSDRSMOTE(random_state=0).fit_resample(X, y)[0])
+    assert out.nnz == np.count_nonzero(out.toarray())
+
+
+@pytest.mark.parametrize(
+    "make", [*SAMPLERS, lambda **kw: BorderlineSMOTE(kind="borderline-2", **kw)]
+)
+def test_every_sampler_agrees_with_dense_input_despite_gaps_and_infinities(make):
+    X, y = holey()
+    X[::9, 5] = np.nan
+    X[np.flatnonzero(y == 0)[0], 0] = np.inf
+    sampler = make(categorical_features=[7], random_state=0)
+    out, _ = sampler.fit_resample(sp.csr_array(X), y)
+    assert_array_equal(out.toarray(), sampler.fit_resample(X, y)[0])
+
+
+def test_unsorted_and_repeated_entries_are_read_and_left_alone():
+    X, y = holey()
+    halves = sp.csr_array(sp.hstack([sp.csr_array(X / 2)] * 2))
+    messy = sp.csr_array((halves.data, halves.indices % 20, halves.indptr), X.shape)
+    before = messy.data.copy(), messy.indices.copy()
+    for sampler in (FSDRSMOTE(random_state=0), BorderlineSMOTE(random_state=0)):
+        assert_array_equal(
+            sampler.fit_resample(messy, y)[0].toarray(), sampler.fit_resample(X, y)[0]
+        )
+    assert_array_equal((messy.data, messy.indices), before)
+
+
+def test_only_the_used_columns_of_the_rare_rows_become_dense():
+    X, y = holey()
+    narrow = sp.csr_array(X)
+    wide = sp.csr_array((narrow.data, narrow.indices * 50_000, narrow.indptr), (len(X), 10**6))
+    tracemalloc.start()
+    out, _ = FSDRSMOTE(random_state=0).fit_resample(wide, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 8 * 10**6
+    assert_array_equal(out[:, ::50_000].toarray(), FSDRSMOTE(random_state=0).fit_resample(X, y)[0])
+
+
+def test_a_class_too_wide_to_model_is_refused():
+    y = np.arange(3_000_000) % 3 == 0
+    with pytest.raises(ValueError, match="1,000,000 sparse rows uses 1,000,000 columns"):
+        FSDRSMOTE().fit(sp.eye_array(len(y), format="csr"), y)
