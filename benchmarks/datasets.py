@@ -78,7 +78,7 @@ def load_dataset(name: str) -> tuple[np.ndarray, np.ndarray]:
         frame = _download(name)
         CACHE.mkdir(parents=True, exist_ok=True)
         frame.to_csv(path, index=False)
-    frame = pd.read_csv(path, float_precision="round_trip")
+    frame = pd.read_csv(path)
     labels = np.array(frame.pop("class").tolist())
     return np.ascontiguousarray(frame.to_numpy(np.float64)), labels
 

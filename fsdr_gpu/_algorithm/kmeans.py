@@ -7,14 +7,14 @@ from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.pieces import map_pieces, piece_cells, slices
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import fold, group_sums, squared_norms
+from fsdr_gpu._backend.reductions import argsmallest, fold, group_sums, squared_norms
 
-TRAINING_ROWS_PER_CLUSTER = 24
-MIN_TRAINING_ROWS = 512
-LLOYD_STEPS = 3
-# Up to this many centres are seeded one at a time; more are seeded in BATCHED_ROUNDS batches.
-MAX_SINGLE_SEEDS = 16
-BATCHED_ROUNDS = 8
+# Rows per cluster, and the least in all, that training and seeding look at.
+TRAINING_ROWS = (24, 512)
+SEEDING_ROWS = (4, 128)
+LLOYD_STEPS = 2
+# A squared distance within this many roundings of the squared norm cannot be told from 0.
+ROUNDING_ULPS = 16
 
 
 def auto_cluster_count(n_rows: int) -> int:
@@ -26,47 +26,51 @@ def kmeans(X: Array, n_clusters: int, stream: Stream) -> Array:
     """Label each row of a centred `X` with its cluster, below `n_clusters`. Some may be empty."""
     xp = namespace(X)
     n_rows = X.shape[0]
-    n_training = max(TRAINING_ROWS_PER_CLUSTER * n_clusters, MIN_TRAINING_ROWS)
-    training = take(X, stream.integers(n_rows, n_training)) if n_rows > n_training else X
+    n_training, n_seeding = (
+        min(max(each * n_clusters, least), n_rows) for each, least in (TRAINING_ROWS, SEEDING_ROWS)
+    )
+    if n_rows > 2 * n_training:
+        training = take(X, stream.integers(n_rows, n_training))
+    else:
+        training = take(X, xp.argsort(stream.uniform(n_rows, xp.float32), stable=False))
     queries = as_queries(training)
-    centres = take(training, _spread_seeds(queries, as_targets(training), n_clusters, stream))
+    seeds, is_void = _spread_seeds(queries[:n_seeding, :], n_clusters)
+    centres = take(training, seeds)
     for _ in range(LLOYD_STEPS):
         # The queries' column of ones makes the same product count each cluster's rows.
-        totals = group_sums(queries, _nearest_centre(training, centres), n_clusters)
-        sums, counts = totals[:, :-2], totals[:, -2:-1]
-        is_empty = xp.astype(counts == 0, X.dtype)
-        centres = (sums + is_empty * centres) / (counts + is_empty)
-    return _nearest_centre(X, centres)
+        totals = group_sums(queries, _nearest_centre(training, centres, is_void), n_clusters)
+        is_void = totals[:, -2] == 0
+        centres = totals[:, :-2] / xp.where(is_void, 1.0, totals[:, -2])[:, None]
+    return _nearest_centre(X, centres, is_void)
 
 
-def _spread_seeds(queries: Array, targets: Array, n_seeds: int, stream: Stream) -> Array:
-    """K-means++: pick rows with odds in proportion to their squared distance from earlier picks.
+def _spread_seeds(queries: Array, n_seeds: int) -> tuple[Array, Array]:
+    """Of rows in random order, those farthest from all earlier ones, and which of them repeat one.
 
-    The largest of weight / exponential noise is such a pick. A batch takes one from each of
-    several interleaved parts of the rows, so its picks differ.
+    This spreads seeds as K-means++ does, but in one step: the first row of a separate group is far
+    from every earlier row, and its other rows are not.
     """
     xp = namespace(queries)
     n_rows = queries.shape[0]
-    batch = 1 if n_seeds <= MAX_SINGLE_SEEDS else math.ceil(n_seeds / BATCHED_ROUNDS)
-    n_rounds, depth = math.ceil(n_seeds / batch), n_rows // batch
-    noise = -xp.log1p(-stream.uniform((n_rounds, depth, batch), xp.float32))
-    luck = xp.astype(1 / (noise + 1e-7), queries.dtype)
-    candidates, part = queries[: depth * batch, :].T, arange(batch, queries)
+    targets, rank = as_targets(queries[:, :-2]), arange(n_rows, queries)
 
-    picks = [xp.argmax(luck[0, ...], axis=0) * batch + part]
-    nearest = None
-    for turn in range(1, n_rounds):
-        to_last = take(targets, picks[-1]) @ candidates
-        to_last = to_last if batch == 1 else fold("min", to_last[None, ...])
-        nearest = to_last if nearest is None else xp.minimum(nearest, to_last)
-        pick = xp.argmax(xp.reshape(nearest, (depth, batch)) * luck[turn, ...], axis=0)
-        picks.append(pick if batch == 1 else pick * batch + part)
-    return concat(picks)[:n_seeds]
+    def gaps(part: slice) -> Array:
+        distances = targets[: part.stop, :] @ queries[part, :].T
+        is_earlier = rank[: part.stop, None] < rank[part]
+        return fold("min", xp.where(is_earlier, distances, xp.inf)[None, ...])
+
+    gap = concat([gaps(part) for part in slices(n_rows, piece_cells(queries) // n_rows)], axis=1)
+    # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor
+    # seeds. A mild preference for early rows turns that case into a random choice.
+    earliness = xp.astype(rank + 1, queries.dtype) ** -0.25
+    seeds = argsmallest(gap * -earliness, n_seeds)[0, :]
+    rounding = ROUNDING_ULPS * float(xp.finfo(queries.dtype).eps)
+    return seeds, take(gap[0, :] <= rounding * queries[:, -1], seeds)
 
 
-def _nearest_centre(X: Array, centres: Array) -> Array:
+def _nearest_centre(X: Array, centres: Array, is_void: Array) -> Array:
     xp = namespace(X)
-    half_norms = squared_norms(centres) / 2
+    half_norms = xp.where(is_void, xp.inf, squared_norms(centres) / 2)
 
     def assign(part: slice) -> Array:
         closeness = X[part, :] @ centres.T

@@ -18,7 +18,7 @@ from fsdr_gpu._backend.pieces import map_pieces, piece_cells
 from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._backend.reductions import squared_norms
 
-ANCHORS_PER_TILE = 64
+MAX_TILE_HEIGHT = 64
 # A GPU tests pairs for next to nothing and pays for each further round, so it starts wider.
 HOST_WINDOW, DEVICE_WINDOW = 64, 256
 WINDOW_GROWTH = 8
@@ -107,7 +107,10 @@ def _lay_tiles(
 
     Cluster c holds the slots `bounds[c]:bounds[c + 1]` and the anchors `waiting[c]:waiting[c + 1]`.
     """
-    n_tiles = -((waiting[:-1] - waiting[1:]) // ANCHORS_PER_TILE) * unsearched
+    n_waiting = (waiting[1:] - waiting[:-1]) * unsearched
+    # Tiles as tall as the average cluster needs waste little on padding.
+    tallest = min(int(n_waiting.sum()) // max(np.count_nonzero(n_waiting), 1) + 1, MAX_TILE_HEIGHT)
+    n_tiles = (n_waiting + (tallest - 1)) // tallest
     sizes = bounds[1:] - bounds[:-1]
     by_size = np.argsort(-sizes, kind="stable")
     n_tiles = n_tiles[by_size]
@@ -115,8 +118,8 @@ def _lay_tiles(
     rank = np.arange(len(cluster)) - (n_tiles.cumsum() - n_tiles).repeat(n_tiles)
 
     size = sizes[cluster]
-    first = waiting[cluster] + rank * ANCHORS_PER_TILE
-    height = np.minimum(waiting[cluster + 1] - first, ANCHORS_PER_TILE)
+    first = waiting[cluster] + rank * tallest
+    height = np.minimum(waiting[cluster + 1] - first, tallest)
     width = np.where(_covers(window, size), size, window)
     # Consecutive windows from a random start give every row of a cluster the same exposure.
     window_start = (rotation * size).astype(np.int64) + rank * window
@@ -127,7 +130,7 @@ def _lay_tiles(
     for stop in (int(np.count_nonzero(width < size)), len(cluster)):
         while done < stop:
             widest = int(width[done])
-            cells = widest * (ANCHORS_PER_TILE + rows.shape[1])
+            cells = widest * (tallest + rows.shape[1])
             batch = slice(done, min(done + max(piece_cells(rows) // cells, 1), stop))
             batches.append(_Tiles(table[:, batch], int(height[batch].max()), widest))
             done = batch.stop

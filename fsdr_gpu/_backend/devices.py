@@ -1,8 +1,8 @@
 """Which library and device an array belongs to, and how it gets to another."""
 
-import dataclasses
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +15,14 @@ HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Record = TypeVar("Record")
 
 
+# NumPy follows the standard by itself. On a small table the time goes to calls, not arithmetic, so
+# the commonest functions skip their Python wrappers.
+_NUMPY = SimpleNamespace(
+    **vars(np)
+    | {name: getattr(np.ndarray, name) for name in ("argmax", "astype", "reshape", "searchsorted")}
+)
+
+
 def on_host(array: Array) -> bool:
     """Whether `array` is a NumPy array."""
     return isinstance(array, np.ndarray)
@@ -22,8 +30,7 @@ def on_host(array: Array) -> bool:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
-    # NumPy follows the standard by itself, and a wrapper's overhead shows on small tables.
-    return np if isinstance(array, np.ndarray) else array_namespace(array)
+    return _NUMPY if isinstance(array, np.ndarray) else array_namespace(array)
 
 
 def placeholder(array: Array) -> Array:
@@ -75,7 +82,7 @@ def to_host(array: Array) -> HostArray:
 def move(array: Array, like: Array) -> Array:
     """`array` in the library and on the device of `like`, copied only if it is elsewhere."""
     if isinstance(like, np.ndarray):
-        return to_host(array)
+        return array if isinstance(array, np.ndarray) else to_host(array)
     xp = namespace(like)
     if namespace(array) is xp and array.device == like.device:
         return array
@@ -84,9 +91,9 @@ def move(array: Array, like: Array) -> Array:
 
 def move_fields(record: Record, like: Array) -> Record:
     """A dataclass instance with each of its arrays moved to where `like` is."""
-    arrays = {name: value for name, value in vars(record).items() if hasattr(value, "device")}
-    moved = {name: move(array, like) for name, array in arrays.items()}
-    return dataclasses.replace(record, **moved)  # type: ignore[type-var]
+    fields = vars(record).values()
+    moved = (move(value, like) if hasattr(value, "device") else value for value in fields)
+    return type(record)(*moved)
 
 
 def to_cupy(array: Array) -> Array:

@@ -9,8 +9,8 @@ from fsdr_gpu._backend import kernels
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, on_host
 from fsdr_gpu._backend.pieces import slices
 
-# Two temporaries of this size stay in a core's L2 cache, or add little to a GPU's peak memory.
-HOST_BLEND_BYTES = 2**18
+# A temporary of this size stays in cache, and is large enough that threads seldom trade the GIL.
+HOST_BLEND_BYTES = 2**20
 DEVICE_BLEND_BYTES = 2**25
 
 
@@ -27,8 +27,8 @@ def take(array: Array, rows: Array) -> Array:
 
 
 def take_columns(matrix: Array, columns: HostArray) -> Array:
-    """`matrix[:, columns]`; `matrix` itself where that is all its columns in order."""
-    if len(columns) == matrix.shape[1] and (columns[1:] > columns[:-1]).all():
+    """`matrix[:, columns]` for ascending `columns`; `matrix` itself where that is all of them."""
+    if len(columns) == matrix.shape[1]:
         return matrix
     return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
 
@@ -105,8 +105,12 @@ def interpolate(
         return
     budget = HOST_BLEND_BYTES if on_host(points) else DEVICE_BLEND_BYTES
     row_bytes = width * (4 if points.dtype == xp.float32 else 8)
+    in_place = on_host(out) and out.flags.c_contiguous
     for part in slices(n_rows, budget // row_bytes):
-        rows = take(points, start[part])
+        if in_place:  # "clip" spares NumPy a buffer; no index needs it
+            rows = points.take(start[part], axis=0, out=out[part], mode="clip")
+        else:
+            rows = take(points, start[part])
         for target, fraction in steps:
             ahead = take(points, target[part])
             if is_torch_array(rows):
@@ -115,4 +119,5 @@ def interpolate(
                 ahead -= rows
                 ahead *= fraction[part, None]
                 rows += ahead
-        out[part, :] = rows
+        if not in_place:
+            out[part, :] = rows

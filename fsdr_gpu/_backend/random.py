@@ -1,16 +1,19 @@
 """Random draws on the device, from seeds that form a tree."""
 
+import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
+from numpy.random.bit_generator import ISeedSequence
 
 from fsdr_gpu._backend import kernels
-from fsdr_gpu._backend.devices import Array, DType, move, namespace
+from fsdr_gpu._backend.devices import Array, DType, HostArray, move, namespace
 
 
 @dataclass(frozen=True)
-class Seed:
+class Seed(ISeedSequence):
     """A place in a tree of independent random streams."""
 
     entropy: int
@@ -22,26 +25,25 @@ class Seed:
 
     def stream(self, like: Array) -> "Stream":
         """This seed's draws, made on the device of `like`."""
-        sequence = self._sequence()
         if is_cupy_array(like):
-            return _CuPyStream(sequence, like)
-        if is_torch_array(like):
-            return _TorchStream(sequence, like)
-        return Stream(sequence, like)
+            return _CuPyStream(self, like)
+        return _TorchStream(self, like) if is_torch_array(like) else Stream(self, like)
 
     def as_integer(self) -> int:
         """This seed in the form that other libraries' estimators take."""
-        return int(self._sequence().generate_state(1)[0]) // 2
+        return int(self.generate_state(1)[0]) // 2
 
-    def _sequence(self) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.entropy, spawn_key=self.path)
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> HostArray:
+        """A hash of this place: NumPy's `SeedSequence` costs more than a small class's draws."""
+        place = ",".join(map(str, (self.entropy, *self.path))).encode()
+        return np.frombuffer(hashlib.blake2b(place).digest(), dtype, n_words)
 
 
 class Stream:
     """Random draws for any array library: made by NumPy, then moved."""
 
-    def __init__(self, sequence: np.random.SeedSequence, like: Array) -> None:
-        self.host = np.random.Generator(np.random.PCG64(sequence))
+    def __init__(self, seed: Seed, like: Array) -> None:
+        self.host = np.random.Generator(np.random.PCG64(seed))
         self._like = like
 
     def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
@@ -51,7 +53,7 @@ class Stream:
 
     def integers(self, stop: int, n: int) -> Array:
         """`n` int64 values from 0 to `stop` - 1."""
-        return move(self.host.integers(stop, size=n), self._like)
+        return move((self.host.random(n) * stop).astype(np.int64), self._like)
 
 
 class _CuPyStream(Stream):
@@ -70,10 +72,10 @@ class _CuPyStream(Stream):
 
 
 class _TorchStream(Stream):
-    def __init__(self, sequence: np.random.SeedSequence, like: Array) -> None:
+    def __init__(self, seed: Seed, like: Array) -> None:
         import torch
 
-        super().__init__(sequence, like)
+        super().__init__(seed, like)
         generator = torch.Generator(like.device).manual_seed(self.host.bit_generator.random_raw())
         self._source = {"generator": generator, "device": like.device}
 

@@ -37,7 +37,7 @@ def reduce_columns(operation: Operation, matrix: Array) -> Array:
     """
     xp = namespace(matrix)
     n_rows, width = matrix.shape
-    if n_rows <= 4 * FOLD_DEPTH or width == 0:
+    if n_rows <= 8 * FOLD_DEPTH or width == 0:
         return fold(operation, matrix[None, ...])[0, :]
     n_folded = n_rows // FOLD_DEPTH
     body = xp.reshape(matrix[: n_folded * FOLD_DEPTH, :], (1, FOLD_DEPTH, n_folded * width))
@@ -49,7 +49,8 @@ def reduce_columns(operation: Operation, matrix: Array) -> Array:
 def squared_norms(rows: Array) -> Array:
     """The squared length of each vector along the last axis."""
     if on_host(rows):
-        return np.einsum("...j,...j->...", rows, rows)
+        is_few = rows.size < 2**12  # vecdot is the quicker to call, einsum the quicker per row
+        return np.vecdot(rows, rows) if is_few else np.einsum("...j,...j->...", rows, rows)
     return namespace(rows).sum(rows * rows, axis=-1)
 
 
@@ -64,10 +65,10 @@ def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
         one_hot = (np.ones(n_rows, rows.dtype), groups, np.arange(n_rows + 1))
         return scipy.sparse.csc_array(one_hot, shape=(n_groups, n_rows)) @ rows
     every_group = arange(n_groups, rows)[:, None]
-    first, *others = (
+    first, *others = [
         xp.astype(every_group == groups[part], rows.dtype) @ rows[part, :]
         for part in slices(n_rows, piece_cells(rows) // n_groups)
-    )
+    ]
     return sum(others, first)
 
 

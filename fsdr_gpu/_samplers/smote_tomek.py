@@ -24,7 +24,7 @@ class SMOTETomek(BaseSMOTE):
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer
-    >>> from fsdr_gpu import BaseSMOTETomek
+    >>> from fsdr_gpu import SMOTETomek
     >>> X, y = load_breast_cancer(return_X_y=True)
     >>> X_res, y_res = SMOTETomek(random_state=0).fit_resample(X, y)
     >>> 569 < len(X_res) < 714

@@ -1,6 +1,5 @@
 """NumPy, CuPy, PyTorch and other array API matrices, and lists of rows."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -91,6 +90,4 @@ class ArrayTable(Table):
         return namespace(self.cells).empty(shape, dtype=self.cells.dtype, device=self.cells.device)
 
     def _holding(self, cells: Array) -> Self:
-        table = copy.copy(self)
-        table.cells, table.n_rows = cells, cells.shape[0]
-        return table
+        return self._with(cells=cells, n_rows=cells.shape[0])

@@ -46,7 +46,9 @@ class Columns:
 
     def is_binary(self) -> HostArray:
         """Which columns hold both 0 and 1, and nothing else."""
-        is_binary = (self.low == 0) & (self.high == 1) & (self.origin_as_floats() == 0)
+        is_binary = (self.low == 0) & (self.high == 1)
+        if self.origin is not None:
+            is_binary &= self.origin_as_floats() == 0
         if self.integer_limits is None and is_binary.any():
             xp = namespace(self.values)
             cells = take_columns(self.values, np.flatnonzero(is_binary))
@@ -72,11 +74,12 @@ def side_by_side(
     xp = namespace(like)
     if not parts:
         return np.empty(0, np.intp), xp.empty((n_rows, 0), dtype=dtype, device=like.device)
-    positions = np.concatenate([positions for positions, _ in parts])
+    positions = concat([positions for positions, _ in parts])
     joined = concat([xp.astype(matrix, dtype, copy=False) for _, matrix in parts], axis=1)
-    order = positions.argsort()
-    joined = take_columns(joined, order)
-    return positions[order], np.ascontiguousarray(joined) if on_host(joined) else joined
+    if len(parts) > 1:
+        order = positions.argsort()
+        positions, joined = positions[order], xp.take(joined, move(order, like), axis=1)
+    return positions, np.ascontiguousarray(joined) if on_host(joined) else joined
 
 
 def _typed_cells(block: Block, places: HostArray) -> Iterator[tuple[HostArray, Array, Array]]:

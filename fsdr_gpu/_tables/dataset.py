@@ -24,7 +24,7 @@ class Dataset:
     @classmethod
     def read(cls, X: Any, y: Any, categorical_features: Any) -> "Dataset":
         """Wrap what the user passed."""
-        table, targets = read_table(X), Targets(y)
+        table, targets = read_table(X), Targets.read(y)
         refuse_bad_shapes(table.n_rows, table.n_columns, targets.table.n_rows)
         refuse_reordered_index(X, y)
         return cls(table, targets, categorical_mask(categorical_features, table))

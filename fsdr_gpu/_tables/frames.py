@@ -1,6 +1,5 @@
 """Polars, PyArrow, cuDF and other data frames, through narwhals."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Self
@@ -101,6 +100,4 @@ class FrameTable(Table):
         return nw.from_native(frame.to_native().cast(self.frame.to_native().schema))
 
     def _holding(self, frame: nw.DataFrame[Any]) -> Self:
-        table = copy.copy(self)
-        table.frame, table.n_rows = frame, len(frame)
-        return table
+        return self._with(frame=frame, n_rows=len(frame))

@@ -4,7 +4,6 @@ They can hold object and sparse columns and repeated names, and their plain colu
 handled a whole dtype at a time.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -130,9 +129,7 @@ class PandasTable(Table):
         return get_pandas().concat(parts, ignore_index=True)
 
     def _holding(self, frame: Any) -> Self:
-        table = copy.copy(self)
-        table.frame, table.n_rows = frame, len(frame)
-        return table
+        return self._with(frame=frame, n_rows=len(frame))
 
 
 def _cell_dtype(dtype: Any) -> Any:

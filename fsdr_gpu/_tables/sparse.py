@@ -1,6 +1,5 @@
 """SciPy sparse matrices and arrays. Only a rare class's used columns are ever dense."""
 
-import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -71,6 +70,4 @@ class SparseTable(Table):
         return scipy.sparse.csr_array(stored, shape=(n_rows, self.n_columns))
 
     def _holding(self, matrix: Any) -> Self:
-        table = copy.copy(self)
-        table.matrix, table.n_rows = matrix, matrix.shape[0]
-        return table
+        return self._with(matrix=matrix, n_rows=matrix.shape[0])

@@ -50,6 +50,12 @@ class Table(ABC):
     def native(self) -> Any:
         """The table in the user's own type."""
 
+    def _with(self, **changes: Any) -> Self:
+        """A table like this one, with some attributes replaced."""
+        table = object.__new__(type(self))
+        vars(table).update(vars(self), **changes)
+        return table
+
     def describe_column(self, position: int) -> str:
         """The column as a message should name it."""
         return repr(int(position) if self.names is None else self.names[position])

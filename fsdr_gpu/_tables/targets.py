@@ -1,9 +1,9 @@
 """y in every form that users hold it, and back in the same form."""
 
-import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -26,13 +26,19 @@ from fsdr_gpu._tables.pandas_frames import PandasTable
 from fsdr_gpu._tables.reading import is_dask, read_table
 
 
+@dataclass(frozen=True)
 class Targets:
     """y as a table of one column, or of one column per class."""
 
-    def __init__(self, y: Any) -> None:
+    table: Any
+    restore: Callable[[Any], Any] | None  # from that table's own type to the user's
+
+    @classmethod
+    def read(cls, y: Any) -> "Targets":
+        """Wrap `y` without copying it."""
         _refuse_unreadable(y)
-        as_table, self._restore = _as_table(y)
-        self.table: Any = read_table(as_table, "y")
+        as_table, restore = _as_table(y)
+        return cls(read_table(as_table, "y"), restore)
 
     def labels(self) -> Labels:
         """Count the classes and find their rows."""
@@ -48,18 +54,19 @@ class Targets:
             return self._of_frame()
         return _of_vector(self.table.cells[:, 0])
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array) -> "Targets":
         """A copy of the given rows."""
-        return self._holding(self.table.take(rows))
+        return Targets(self.table.take(rows), self.restore)
 
-    def with_repeats(self, repeats: Sequence[tuple[Self, int]]) -> Self:
+    def with_repeats(self, repeats: Sequence[tuple["Targets", int]]) -> "Targets":
         """These labels, followed by copies of single ones: (label, how many) for each."""
-        return self._holding(self.table.with_repeats([(row.table, n) for row, n in repeats]))
+        table = self.table.with_repeats([(row.table, n) for row, n in repeats])
+        return Targets(table, self.restore)
 
     def native(self) -> Any:
         """The labels in the user's own type."""
         y = self.table.native()
-        return y if self._restore is None else self._restore(y)
+        return y if self.restore is None else self.restore(y)
 
     def _of_frame(self) -> Labels:
         column = self.table.frame[:, 0]
@@ -78,15 +85,12 @@ class Targets:
             return self.table.cells
         return self.table.frame.to_numpy()
 
-    def _holding(self, table: Any) -> Self:
-        targets = copy.copy(self)
-        targets.table = table
-        return targets
-
 
 def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
     """Rows are paired by position, so an index that pairs them otherwise is a mistake."""
-    if not (is_pandas_dataframe(X) and (is_pandas_series(y) or is_pandas_dataframe(y))):
+    if on_host(X) or not (
+        is_pandas_dataframe(X) and (is_pandas_series(y) or is_pandas_dataframe(y))
+    ):
         return
     if X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
         return
@@ -111,7 +115,7 @@ def _refuse_unreadable(y: Any) -> None:
 
 def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
     """A vector as a table of one column, with the picklable way back. A table needs none."""
-    if is_array_api_obj(y):
+    if on_host(y) or is_array_api_obj(y):
         return (y[:, None], _to_vector) if y.ndim == 1 else (y, None)
     if isinstance(y, list | tuple | range):
         is_nested = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
