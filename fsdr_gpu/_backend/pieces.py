@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from fsdr_gpu._backend.devices import Array, on_host
+from fsdr_gpu._backend.devices import Array, active_device, on_host
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -95,6 +95,13 @@ def serial_blas() -> Iterator[None]:
                 for library, count in zip(libraries, _SerialBlas.allowed, strict=True):
                     library.set_num_threads(count)
                 _SerialBlas.allowed = ()
+
+
+@contextmanager
+def working_on(like: Array) -> Iterator[None]:
+    """The settings under which all work on arrays like this one runs."""
+    with active_device(like), serial_blas():
+        yield
 
 
 @cache

@@ -3,7 +3,6 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, total_memory
-from fsdr_gpu._backend.pieces import serial_blas
+from fsdr_gpu._backend.pieces import working_on
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._samplers.lineage import Provenance, Recipe
 from fsdr_gpu._samplers.model import ClassInput, Model
@@ -67,7 +66,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             self._fit_lazy(X, y)
         else:
             dataset = self._read(X, y)
-            with _working_on(dataset.table):
+            with working_on(dataset.table.like):
                 self._fit(dataset, rows_to_add(self.sampling_strategy, dataset.labels.counts, y))
         return self
 
@@ -89,7 +88,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         dataset = self._read(X, y)
         additions = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
         _refuse_oversized(dataset.table, dataset.table.n_rows + sum(additions.values()))
-        with _working_on(dataset.table):
+        with working_on(dataset.table.like):
             self._fit(dataset, additions)
             recipe = self._write_recipe(dataset)
             table, targets = self._append(dataset.table, dataset.targets, recipe.additions)
@@ -119,7 +118,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             raise ValueError(msg)
         if label is None and len(classes) == 1:
             (label,) = classes
-        if label not in classes:
+        if label not in list(classes):
             msg = (
                 f"label must be a class with a model, one of {list(classes)}, not {label!r}. "
                 "Only classes that sampling_strategy adds rows to are modelled."
@@ -271,7 +270,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         label, nothing = next(iter(counts)), np.empty(0, np.int64)
         parents = self._classes[label].parents
         _refuse_oversized(parents, sum(counts.values()))
-        with _working_on(parents):
+        with working_on(parents.like):
             classes = [(self._classes[label], n) for label, n in counts.items() if n]
             table, targets = self._append(
                 parents.take(nothing),
@@ -301,12 +300,6 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             msg = f"{attribute} exists only after fit_resample on data that is held in memory."
             raise AttributeError(msg)
         return self._recipe
-
-
-@contextmanager
-def _working_on(table: Table) -> Iterator[None]:
-    with active_device(table.like), serial_blas():
-        yield
 
 
 def _refuse_oversized(table: Table, n_rows: int) -> None:

@@ -1,0 +1,158 @@
+"""`fit` and `fit_resample` for Dask collections: the usual steps, each as a task on a worker."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any
+
+import dask
+import numpy as np
+
+from fsdr_gpu._backend.devices import HostArray
+from fsdr_gpu._backend.pieces import slices
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._samplers import lazy_tasks as tasks
+from fsdr_gpu._samplers.rare_class import RareClass
+from fsdr_gpu._samplers.strategy import rows_to_add
+from fsdr_gpu._tables.dataset import refuse_bad_shapes
+from fsdr_gpu._tables.labels import sorted_counts
+from fsdr_gpu._tables.partitions import Lazy, Partitions, aligned_frames, worker_memory
+from fsdr_gpu._tables.reading import categorical_mask, read_table
+
+# Fitting holds about this many copies of a class's rows at its peak.
+COPIES_IN_A_FIT = 8
+# New partitions are as long as the longest input partition, within these sizes.
+PARTITION_BYTES = (2**16, 2**27)
+# Partitions share one search for partners until they have drawn this often per row of the class.
+DRAWS_PER_SEARCH = 32
+
+
+class LazyFit:
+    """Counts the labels, then fits each rare class on a worker and leaves it there."""
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        strategy: Any,
+        categorical_features: Any,
+        root: Seed,
+        fit_class: Callable[..., RareClass],
+    ) -> None:
+        self._X, self._y = Partitions(X, "X"), Partitions(y, "y")
+        tallying = [dask.delayed(tasks.tally)(part) for part in self._y.parts]
+        self._X_shapes, tallies = dask.compute(self._X.shapes(), tallying)
+        y_shapes, counts = zip(*tallies, strict=True)
+        self._y_row = y_shapes[0][1:]
+        self._lengths, y_lengths = ([shape[0] for shape in s] for s in (self._X_shapes, y_shapes))
+        self.layout = read_table(self._X.without_rows(self._X_shapes[0][1:]))
+        refuse_bad_shapes(sum(self._lengths), self.layout.n_columns, sum(y_lengths))
+        is_categorical = categorical_mask(categorical_features, self.layout)
+        self._y_parts = self._y.recut(y_lengths, self._lengths)
+
+        self._counts = sorted_counts(sum(map(Counter, counts), Counter()))
+        self.additions = rows_to_add(strategy, self._counts, y)
+        labels = [label for label, n_new in self.additions.items() if n_new]
+        self._refuse_oversized(labels)
+        self._fit(labels, fit_class, is_categorical, root)
+
+    def resample(self) -> tuple[Any, Any]:
+        """The input partitions, followed by partitions of new rows."""
+        pairs, lengths = zip(*self._input_partitions(), *self._new_partitions(), strict=True)
+        if self._X.is_frame and self._y.is_frame:
+            return aligned_frames(pairs, self._X, self._y)
+        # Unless rows are dropped, an input partition of y is had without reading that of X.
+        X_parts, y_parts = ([pair[side] for pair in pairs] for side in (0, 1))
+        if not len(self._dropped):
+            X_parts[: len(self._lengths)] = self._X.parts
+            y_parts[: len(self._lengths)] = self._y_parts
+        X = self._X.collection(X_parts, [(n, *self._X_shapes[0][1:]) for n in lengths])
+        return X, self._y.collection(y_parts, [(n, *self._y_row) for n in lengths])
+
+    def _fit(
+        self,
+        labels: list[Hashable],
+        fit_class: Callable[..., RareClass],
+        is_categorical: HostArray,
+        root: Seed,
+    ) -> None:
+        picks = [
+            dask.delayed(tasks.pick_rare_rows)(*partition, labels)
+            for partition in zip(self._X.parts, self._y_parts, self._starts(), strict=False)
+        ]
+        fits = [
+            dask.delayed(tasks.fit)(
+                label, [pick.rare[label] for pick in picks], fit_class, is_categorical, root
+            )
+            for label in labels
+        ]
+        next_index = dask.delayed(max)([pick.next_index for pick in picks])
+        next_index, *fits = dask.persist(next_index, *fits)
+        self._next_index, *notes = dask.compute(next_index, *map(dask.delayed(tasks.notes), fits))
+
+        self._fits = dict(zip(labels, fits, strict=True))
+        self.classes = Fetched({label: fit[0] for label, fit in self._fits.items()})
+        self.examples = Fetched({label: fit[1] for label, fit in self._fits.items()})
+        self.warnings = [warning for warnings, _ in notes for warning in warnings]
+        dropped = list(map(itemgetter(1), notes))
+        self._dropped = np.concatenate([np.empty(0, np.int64), *dropped])
+        for label, rows in zip(labels, dropped, strict=True):
+            self.additions[label] += len(rows)
+
+    def _refuse_oversized(self, labels: list[Hashable]) -> None:
+        available = worker_memory(self.layout.like)
+        row_bytes = max(self.layout.row_bytes, 4 * self.layout.n_columns)
+        for label in labels:
+            if (needed := COPIES_IN_A_FIT * self._counts[label] * row_bytes) > available:
+                msg = (
+                    f"Class {label!r} has {self._counts[label]:,} rows, and fitting it needs about "
+                    f"{needed / 1e9:,.2f} GB on one worker, which has {available / 1e9:,.2f} GB. "
+                    "Use larger workers, or fit on a sample of the rows and call iter_batches."
+                )
+                raise ValueError(msg)
+
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(self._lengths)]
+
+    def _input_partitions(self) -> Iterator[tuple[Lazy, int]]:
+        inputs = zip(self._X.parts, self._y_parts, self._starts(), self._lengths, strict=False)
+        for X, y, start, length in inputs:
+            dropped = self._dropped[(self._dropped >= start) & (self._dropped < start + length)]
+            yield dask.delayed(tasks.without)(X, y, dropped - start), length - len(dropped)
+
+    def _new_partitions(self) -> Iterator[tuple[Lazy, int]]:
+        least, most = (int(size / max(self.layout.row_bytes, 8)) + 1 for size in PARTITION_BYTES)
+        length = min(max(*self._lengths, least), most)
+        first_index = self._next_index
+        for label, fit in self._fits.items():
+            per_search = max(DRAWS_PER_SEARCH * self._counts[label] // length, 1) * length
+            for group in slices(self.additions[label], per_search):
+                n_rows = group.stop - group.start
+                planner = dask.delayed(tasks.search)(fit, n_rows, group.start)
+                for rows in slices(n_rows, length):
+                    n_new, branch = rows.stop - rows.start, group.start + rows.start
+                    yield dask.delayed(tasks.make)(fit, planner, n_new, branch, first_index), n_new
+                    first_index += n_new
+
+
+class Fetched(Mapping[Hashable, Any]):
+    """Lazy values that come to this process when first read, or when pickled."""
+
+    def __init__(self, lazy: dict[Hashable, Lazy]) -> None:
+        self._lazy = lazy
+        self._fetched: dict[Hashable, Any] = {}
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if key not in self._fetched:
+            self._fetched[key] = self._lazy[key].compute()
+        return self._fetched[key]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._lazy)
+
+    def __len__(self) -> int:
+        return len(self._lazy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

@@ -1,0 +1,104 @@
+"""What the workers do for Dask input. Each task is a pure function, so it can be run again."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fsdr_gpu._algorithm.plan import Planner
+from fsdr_gpu._backend.devices import HostArray, move, to_host
+from fsdr_gpu._backend.pieces import working_on
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._samplers.rare_class import RareClass
+from fsdr_gpu._tables.pandas_frames import PandasTable
+from fsdr_gpu._tables.partitions import rows_of, stack
+from fsdr_gpu._tables.reading import read_table
+from fsdr_gpu._tables.targets import Targets, refuse_reordered_index
+
+Fit = tuple[RareClass, Targets]  # a fitted class, and one example of its label
+# Keeps the seeds of partitions apart from those of `sample`, which count calls from 1.
+LAZY_BRANCH = 0
+
+
+@dataclass(frozen=True)
+class Pick:
+    """What the fit needs from one partition."""
+
+    rare: dict[Hashable, Any]  # by label: (rows of X, their input rows, one row of y), or None
+    next_index: int  # a number past the partition's end and past its integer index
+
+
+def tally(y: Any) -> tuple[tuple[int, ...], dict[Hashable, int]]:
+    """A partition's shape and class counts."""
+    return y.shape, Targets.read(y).labels().counts if len(y) else {}
+
+
+def pick_rare_rows(X: Any, y: Any, start: int, labels: Sequence[Hashable]) -> Pick:
+    """Copy out the rows of the given classes from the partition that begins at row `start`."""
+    rare = dict.fromkeys(labels)
+    if len(y) == 0:
+        return Pick(rare, start)
+    refuse_reordered_index(X, y)
+    found = Targets.read(y).labels()
+    for label in found.counts.keys() & rare.keys():
+        rows = to_host(found.rows(label))
+        rare[label] = rows_of(X, rows), rows + start, rows_of(y, rows[:1])
+    past_index = int(X.index.max()) + 1 if _has_integer_index(X) else 0
+    return Pick(rare, max(start + len(y), past_index))
+
+
+def fit(
+    label: Hashable,
+    picks: Sequence[Any],
+    fit_class: Callable[..., RareClass],
+    is_categorical: HostArray,
+    root: Seed,
+) -> Fit:
+    """Join a class's rows and fit it."""
+    parts, indices, examples = zip(*filter(None, picks), strict=True)
+    parents = read_table(stack(parts))
+    with working_on(parents.like):
+        rows = move(np.concatenate(indices), parents.like)
+        return fit_class(label, parents, rows, is_categorical, root), Targets.read(examples[0])
+
+
+def notes(fitted: Fit) -> tuple[list[str], HostArray]:
+    """The little that the client needs of a fit: its warnings, and the input rows to drop."""
+    dropped = fitted[0].dropped_rows()
+    return fitted[0].warnings, np.empty(0, np.int64) if dropped is None else to_host(dropped)
+
+
+def search(fitted: Fit, n_rows: int, branch: int) -> Planner:
+    """A planner for several partitions."""
+    with working_on(fitted[0].parents.like):
+        return fitted[0].planner(n_rows, LAZY_BRANCH, branch)
+
+
+def make(fitted: Fit, planner: Planner, n_rows: int, branch: int, first_index: int) -> Any:
+    """One partition of new rows, as (X, y)."""
+    rare, example = fitted
+    parents, nothing = rare.parents, np.empty(0, np.int64)
+    with working_on(parents.like):
+        rows = rare.rows_from(planner, n_rows, LAZY_BRANCH, branch)
+        X = parents.take(nothing).extended([rows]).native()
+        y = example.take(nothing).with_repeats([(example, n_rows)]).native()
+    if isinstance(parents, PandasTable):
+        index = parents.frame.index
+        if _has_integer_index(parents.frame):
+            X.index = (X.index + first_index).rename(index.name)
+        else:  # no new label can be made up
+            X.index = index.take(rows.anchors())
+    return X, y
+
+
+def without(X: Any, y: Any, dropped: HostArray) -> Any:
+    """An input partition, as (X, y), less the dropped rows."""
+    if len(dropped) == 0:
+        return X, y
+    kept = np.delete(np.arange(len(y)), dropped)
+    return rows_of(X, kept), rows_of(y, kept)
+
+
+def _has_integer_index(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.index.dtype.kind in "iu"

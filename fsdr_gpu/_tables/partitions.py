@@ -1,0 +1,137 @@
+"""Dask arrays and data frames as lists of lazy in-memory tables, and back."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from fsdr_gpu._backend.devices import namespace, on_host, total_memory
+from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._tables.reading import is_dask
+
+try:
+    import dask
+    import dask.array as da
+    import dask.dataframe as dd
+    import distributed
+    import pandas as pd
+except ImportError as error:
+    msg = 'Dask input needs all of Dask. Install it with pip install "fsdr-gpu[dask]".'
+    raise ImportError(msg) from error
+
+Lazy = Any  # a dask.Delayed
+# By default Dask turns object columns into text, which would change the user's data.
+KEEP_OBJECTS = {"dataframe.convert-string": False}
+
+
+class Partitions:
+    """The row partitions of a collection. In-memory labels count as one partition."""
+
+    def __init__(self, data: Any, name: str) -> None:
+        if isinstance(data, pd.Series | pd.DataFrame):
+            with dask.config.set(KEEP_OBJECTS):
+                data = dd.from_pandas(data, npartitions=1, sort=False)
+        elif data is not None and not is_dask(data):
+            data = da.from_array(data if hasattr(data, "device") else np.asarray(data), chunks=-1)
+        self._data, self.is_frame = data, isinstance(data, dd.DataFrame | dd.Series)
+        if self.is_frame:
+            self.parts, self.empty = data.to_delayed(), dd.utils.make_meta(data)
+        elif isinstance(data, da.Array) and hasattr(da.utils.meta_from_array(data), "device"):
+            self.parts = list(map(_side_by_side, data.to_delayed().reshape(data.numblocks[0], -1)))
+            self.empty = da.utils.meta_from_array(data)
+        else:
+            msg = f"{name} must be a Dask data frame or a dense Dask array, not {data!r}."
+            raise TypeError(msg)
+
+    def shapes(self) -> list[Any]:
+        """Each partition's shape, lazy where it is not known."""
+        data = self._data
+        if self.is_frame:
+            # Counting the rows of one column spares a columnar file from being read whole.
+            narrow = data if data.ndim == 1 else data[list(data.columns[:1])]
+            return [
+                (dask.delayed(len)(part), *self.empty.shape[1:]) for part in narrow.to_delayed()
+            ]
+        if np.isnan(data.shape).any():
+            return [part.shape for part in self.parts]
+        return [(n_rows, *data.shape[1:]) for n_rows in data.chunks[0]]
+
+    def without_rows(self, row_shape: tuple[int, ...]) -> Any:
+        """An in-memory table with these columns and no rows."""
+        if self.is_frame:
+            return self.empty
+        return namespace(self.empty).empty((0, *row_shape), dtype=self.empty.dtype)
+
+    def recut(self, lengths: Sequence[int], wanted: Sequence[int]) -> list[Lazy]:
+        """The rows, now in partitions of `lengths`, in partitions of the `wanted` lengths."""
+        if list(lengths) == list(wanted):
+            return self.parts
+        starts = np.array([0, *accumulate(lengths)])
+        parts = []
+        for start, stop in pairwise([0, *accumulate(wanted)]):
+            first = min(int(starts.searchsorted(start, side="right")) - 1, len(lengths) - 1)
+            last = max(int(starts.searchsorted(stop)), first + 1)
+            spans = [(i, max(start - starts[i], 0), stop - starts[i]) for i in range(first, last)]
+            pieces = [dask.delayed(rows_of)(self.parts[i], slice(a, b)) for i, a, b in spans]
+            parts.append(dask.delayed(stack)(pieces))
+        return parts
+
+    def collection(self, parts: Sequence[Lazy], shapes: Sequence[tuple[int, ...]]) -> Any:
+        """A collection of this kind from other partitions."""
+        if self.is_frame:
+            return _frame(parts, self.empty)
+        pairs = zip(parts, shapes, strict=True)
+        return da.concatenate(
+            [da.from_delayed(part, shape, meta=self.empty) for part, shape in pairs]
+        )
+
+
+def aligned_frames(pairs: Sequence[Lazy], X: Partitions, y: Partitions) -> tuple[Any, Any]:
+    """Frames X and y from lazy (X, y) partitions, as two views of one collection.
+
+    Dask takes any other two frames for unaligned, and `X.assign(label=y)` would shuffle them.
+    """
+    empty = _joined((X.empty, y.empty))
+    joined = _frame([dask.delayed(_joined)(pair) for pair in pairs], empty)
+    features, labels = list(X.empty.columns), list(empty.columns[X.empty.shape[1] :])
+    if y.empty.ndim == 1:
+        return joined[features], joined[labels[0]].rename(y.empty.name)
+    return joined[features], joined[labels].rename(columns=dict(zip(labels, y.empty, strict=True)))
+
+
+def rows_of(part: Any, rows: Any) -> Any:
+    """Some rows of a partition, by position."""
+    return getattr(part, "iloc", part)[rows]
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    """Partitions one below the other. Categories that differ between them are united."""
+    parts = [part for part in parts if len(part)] or list(parts[:1])
+    is_pandas = isinstance(parts[0], pd.Series | pd.DataFrame)
+    return dd.dispatch.concat(parts, uniform=True) if is_pandas else concat(parts)
+
+
+def worker_memory(like: Any) -> int:
+    """Bytes that one task may use: a worker's limit on a cluster, or else the device's memory."""
+    try:
+        client = distributed.default_client()
+    except ValueError:
+        return total_memory(like)
+    limits = [worker["memory_limit"] for worker in client.scheduler_info()["workers"].values()]
+    return min(limits) if on_host(like) and limits and all(limits) else total_memory(like)
+
+
+def _frame(parts: Sequence[Lazy], empty: Any) -> Any:
+    with dask.config.set(KEEP_OBJECTS):
+        return dd.from_delayed(parts, meta=empty, verify_meta=False)
+
+
+def _joined(pair: tuple[Any, Any]) -> Any:
+    X, y = pair[0], pd.DataFrame(pair[1])
+    y.index, y.columns = X.index, [f"fsdr_gpu label {number}" for number in range(y.shape[1])]
+    return pd.concat([X, y], axis=1)
+
+
+def _side_by_side(blocks: Sequence[Lazy]) -> Lazy:
+    return blocks[0] if len(blocks) == 1 else dask.delayed(concat)(list(blocks), axis=1)
