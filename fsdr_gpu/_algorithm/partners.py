@@ -109,7 +109,8 @@ def _lay_tiles(
     """
     n_waiting = (waiting[1:] - waiting[:-1]) * unsearched
     # Tiles as tall as the average cluster needs waste little on padding.
-    tallest = min(int(n_waiting.sum()) // max(np.count_nonzero(n_waiting), 1) + 1, MAX_TILE_HEIGHT)
+    average = int(n_waiting.sum()) // max(int(np.count_nonzero(n_waiting)), 1)
+    tallest = min(average + 1, MAX_TILE_HEIGHT)
     n_tiles = (n_waiting + (tallest - 1)) // tallest
     sizes = bounds[1:] - bounds[:-1]
     by_size = np.argsort(-sizes, kind="stable")

@@ -43,7 +43,7 @@ class Stream:
     """Random draws for any array library: made by NumPy, then moved."""
 
     def __init__(self, seed: Seed, like: Array) -> None:
-        self.host = np.random.Generator(np.random.PCG64(seed))
+        self.host = np.random.Generator(np.random.PCG64(seed))  # type: ignore[arg-type]
         self._like = like
 
     def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:

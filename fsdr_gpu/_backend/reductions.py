@@ -19,7 +19,7 @@ _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 def fold(operation: Operation, cells: Array) -> Array:
     """Reduce the middle axis of an (n, depth, width) array."""
     if on_host(cells):
-        return _UFUNCS[operation].reduce(cells, axis=1)  # type: ignore[attr-defined]
+        return _UFUNCS[operation].reduce(cells, axis=1)
     xp = namespace(cells)
     if is_cupy_array(cells):
         n, depth, width = cells.shape

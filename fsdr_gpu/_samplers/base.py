@@ -47,6 +47,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     categorical_features: Any
     copy_binary: bool
     random_state: Any
+    _recipe: Recipe | None
+    _reports: dict[Hashable, Any] | None
 
     @abstractmethod
     def _learn(self, rare: ClassInput) -> Model:
@@ -152,7 +154,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         classes = self._fitted_classes()
         if self._reports is None:
             with active_device(self._like):
-                self._reports: Any = {label: rare.report() for label, rare in classes.items()}
+                self._reports = {label: rare.report() for label, rare in classes.items()}
         return self._reports
 
     @property
@@ -244,12 +246,12 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             warnings.warn(note, UserWarning, stacklevel=4)
         self.sampling_strategy_ = additions
         self.n_features_in_ = table.n_columns
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if table.names is not None and all(isinstance(name, str) for name in table.names):
             self.feature_names_in_ = np.array(table.names, dtype=object)
         self._classes, self._examples, self._like = classes, examples, table.like
         self._reports = None
-        self._recipe: Recipe | None = None
+        self._recipe = None
 
     def _write_recipe(self, dataset: Dataset) -> Recipe:
         """Decide the output's rows. Samplers that remove rows extend this."""

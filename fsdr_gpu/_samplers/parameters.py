@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(parameters: dict[str, Any]) -> None:
+def check_parameters(parameters: Mapping[str, Any]) -> None:
     """Raise for the first parameter that breaks its rule."""
     for name, value in parameters.items():
         if name in RULES and not RULES[name][0](value):

@@ -12,8 +12,8 @@ from fsdr_gpu._backend.pieces import run_jobs
 from fsdr_gpu._tables.render import NewRows, writing_jobs
 from fsdr_gpu._tables.table import Block, Table
 
-NUMERIC_TYPES = ("Float32", "Float64", "Int8", "Int16", "Int32", "Int64")
-NUMERIC_TYPES += ("UInt8", "UInt16", "UInt32", "UInt64")
+NUMERIC_TYPES = ["Float32", "Float64", "Int8", "Int16", "Int32", "Int64"]
+NUMERIC_TYPES += ["UInt8", "UInt16", "UInt32", "UInt64"]
 NUMPY_DTYPES = {getattr(nw, name): np.dtype(name.lower()) for name in NUMERIC_TYPES}
 NUMPY_DTYPES[nw.Boolean] = np.dtype(bool)
 
@@ -72,7 +72,8 @@ class FrameTable(Table):
         anchors = xp.empty(n_rows, np.int64)
         run_jobs(writing_jobs([addition], [buffer.T for buffer in buffers], anchors), self.like)
 
-        rendered, nullable = {}, set()
+        rendered: dict[int, Array] = {}
+        nullable: set[int] = set()
         for block, buffer in zip(addition.renderer.blocks, buffers, strict=True):
             rendered.update(zip(block.positions.tolist(), buffer, strict=True))
             if block.missing is not None:
@@ -80,7 +81,9 @@ class FrameTable(Table):
         parents = addition.renderer.parents
         assert isinstance(parents, FrameTable)
         copied = [i for i in range(self.n_columns) if i not in rendered or i in nullable]
-        copies = nw.maybe_reset_index(parents.frame[:, copied][to_host(anchors)]) if copied else {}
+        copies = parents.frame[:, copied]
+        if copied:
+            copies = nw.maybe_reset_index(copies[to_host(anchors)])
 
         columns = {}
         for position, name in enumerate(self.frame.columns):

@@ -165,9 +165,9 @@ class TestOnACluster:
     @classmethod
     def client(cls):
         options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "1GB"}
-        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-            with Client(cluster) as client:
-                yield client
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+        with cluster, Client(cluster) as client:
+            yield client
 
     @pytest.mark.parametrize("make", LAZY)
     @pytest.mark.parametrize("layout", ["split by column", "frame and series"])
