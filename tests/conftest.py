@@ -3,10 +3,13 @@
 from importlib.util import find_spec
 
 import array_api_strict
+import matplotlib
 import numpy as np
 import pytest
 
 from fsdr_gpu._backend.devices import move
+
+matplotlib.use("Agg")
 
 
 def placeholders():

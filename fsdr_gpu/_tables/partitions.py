@@ -8,17 +8,15 @@ import numpy as np
 
 from fsdr_gpu._backend.devices import namespace, on_host, total_memory
 from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._extras import needs_extra
 from fsdr_gpu._tables.reading import is_dask
 
-try:
+with needs_extra("dask", "Dask input"):
     import dask
     import dask.array as da
     import dask.dataframe as dd
     import distributed
     import pandas as pd
-except ImportError as error:
-    msg = 'Dask input needs all of Dask. Install it with pip install "fsdr-gpu[dask]".'
-    raise ImportError(msg) from error
 
 Lazy = Any  # a dask.Delayed
 # By default Dask turns object columns into text, which would change the user's data.

@@ -21,6 +21,13 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
+def refuse_dask(X: Any, function: str) -> None:
+    """Raise if `X` is lazy, for a function that needs it in memory."""
+    if is_dask(X):
+        msg = f"{function} needs data in memory. Compute X and y, or a random sample of them."
+        raise TypeError(msg)
+
+
 def read_table(X: Any, name: str = "X") -> Table:
     """Wrap `X` without copying it."""
     if isinstance(X, np.ndarray | list | tuple):

@@ -1,0 +1,1 @@
+"""The parts of `fsdr_gpu.evaluation` and `fsdr_gpu.plot`."""

@@ -1,0 +1,30 @@
+import sys
+from importlib import import_module
+
+import pytest
+from sklearn.naive_bayes import GaussianNB
+
+from fsdr_gpu.evaluation import compare
+from tests.helpers import blobs
+
+
+@pytest.mark.parametrize(
+    ("module", "missing", "extra"),
+    [
+        ("fsdr_gpu.evaluation", "pandas", "evaluation"),
+        ("fsdr_gpu.plot", "matplotlib.pyplot", "plot"),
+        ("fsdr_gpu._tables.partitions", "distributed", "dask"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(monkeypatch, module, missing, extra):
+    monkeypatch.setitem(sys.modules, missing, None)
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    with pytest.raises(ImportError, match=rf'pip install "fsdr-gpu\[{extra}\]"'):
+        import_module(module)
+
+
+def test_a_comparison_needs_matplotlib_only_to_plot(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    result = compare(*blobs(), [], GaussianNB())
+    with pytest.raises(ImportError, match=r"fsdr-gpu\[plot\]"):
+        result.plot()

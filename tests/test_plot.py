@@ -1,0 +1,133 @@
+import dask.array as da
+import imblearn.over_sampling
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+
+from fsdr_gpu import FSDRSMOTE, SMOTETomek
+from fsdr_gpu.plot import plot_resampling
+from tests.helpers import SAMPLERS, blobs, host
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def drawn(*arguments, **options):
+    """The points of each role."""
+    dots = plot_resampling(*arguments, **options).collections
+    return {dot.get_label().partition(" (")[0]: np.array(dot.get_offsets()) for dot in dots}
+
+
+def assert_same_points(found, expected):
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0))
+
+
+def test_two_columns_are_drawn_as_they_are_by_role(library):
+    X, y = blobs(n_features=2)
+    sampler = FSDRSMOTE(random_state=0)
+
+    points = drawn(sampler, library(X), library(y))
+
+    assert not hasattr(sampler, "sampling_strategy_")
+    output = host(sampler.fit_resample(library(X), library(y))[0])
+    model = {name: host(value) for name, value in vars(sampler.class_models_[1]).items()}
+    expected = {
+        "majority": X[y == 0],
+        "new": output[len(X) :],
+        "safe": X[np.setdiff1d(model["kept_indices"], model["boundary_indices"])],
+        "boundary": X[model["boundary_indices"]],
+        "noise": X[model["noise_indices"]],
+        "cluster centres": model["cluster_centers"],
+    }
+    assert list(points) == list(expected)
+    for role in expected:
+        assert_same_points(points[role], expected[role])
+
+
+@pytest.mark.parametrize("make", SAMPLERS)
+def test_every_sampler_draws_every_row(make):
+    X, y = blobs((120, 40, 25))
+    points = drawn(make(random_state=0), X, y)
+
+    n_removed = len(points.pop("removed", []))
+    points.pop("cluster centres", None)
+    assert sum(map(len, points.values())) - n_removed == len(
+        make(random_state=0).fit_resample(X, y)[0]
+    )
+
+
+@pytest.mark.parametrize("sampler", [FSDRSMOTE(drop_noise=True), SMOTETomek()], ids=repr)
+def test_removed_rows_are_circled(sampler):
+    X, y = blobs(n_features=2)
+    output, _ = clone(sampler.set_params(random_state=0)).fit_resample(X, y)
+    assert_same_points(drawn(sampler, X, y)["removed"], X[~np.isin(X[:, 0], output[:, 0])])
+
+
+def test_rows_in_a_plane_keep_their_distances():
+    flat, y = blobs(n_features=2)
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(7, 2)))[0].T
+    plain, projected = (drawn(FSDRSMOTE(random_state=0), X, y) for X in (flat, flat @ basis + 1e6))
+
+    for role in ("majority", "noise"):
+        spreads = [np.var(points[role], axis=0).sum() for points in (plain, projected)]
+        assert spreads[0] == pytest.approx(spreads[1])
+    assert np.abs(projected["cluster centres"]).max() < 10
+
+
+def test_large_data_is_thinned_and_the_legend_is_not():
+    X, y = blobs((30_000, 3000))
+    ax = plot_resampling(FSDRSMOTE(random_state=0), X, y, max_points=200)
+
+    majority, new, *rare, _ = (len(dots.get_offsets()) for dots in ax.collections)
+    assert (majority, new) == (200, 200)
+    assert 200 <= sum(rare) <= 203
+    assert ax.get_legend_handles_labels()[1][:2] == ["majority (30,000)", "new (27,000)"]
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame, scipy.sparse.csr_array, list])
+@pytest.mark.parametrize("n_features", [1, 2, 5])
+def test_every_container_gives_the_same_picture(hold, n_features):
+    X, y = blobs(n_features=n_features)
+    expected, found = (drawn(FSDRSMOTE(random_state=0), table, y) for table in (X, hold(X)))
+    for role in expected:
+        np.testing.assert_allclose(found[role], expected[role], atol=1e-6)
+
+
+def test_a_real_table_is_drawn_by_its_numeric_columns_on_the_given_axes():
+    X, y = blobs(n_features=2)
+    X[np.flatnonzero(y == 0)[0], 0], X[np.flatnonzero(y == 1)[0], 1] = np.inf, np.nan
+    frame = pd.DataFrame(X, columns=[r"$\cost$", "age"]).assign(city="Oslo", code=y + 7)
+    _, ax = plt.subplots()
+
+    assert plot_resampling(FSDRSMOTE(categorical_features=["code"]), frame, y, ax=ax) is ax
+
+    ax.figure.canvas.draw()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == (r"$\cost$", "age")
+    assert all(np.isfinite(dots.get_offsets()).all() for dots in ax.collections)
+
+
+def test_balanced_data_has_nothing_new_to_draw():
+    assert list(drawn(FSDRSMOTE(), *blobs((30, 30)))) == ["majority"]
+
+
+@pytest.mark.filterwarnings("ignore:Class 1 has nothing")
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"sampler": imblearn.over_sampling.SMOTE()}, "one of fsdr_gpu's samplers"),
+        ({"X": da.zeros((240, 2))}, "needs data in memory"),
+        ({"X": np.full((240, 2), "text")}, "no numeric column"),
+        ({"max_points": 0}, "max_points"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    arguments = dict(zip("Xy", blobs(), strict=True), sampler=FSDRSMOTE()) | changes
+    with pytest.raises((TypeError, ValueError), match=message):
+        plot_resampling(**arguments)
