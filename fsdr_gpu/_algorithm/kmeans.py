@@ -2,7 +2,6 @@
 
 import math
 
-from fsdr_gpu._algorithm.distances import as_queries, as_targets
 from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.pieces import map_pieces, piece_cells, slices
@@ -33,39 +32,41 @@ def kmeans(X: Array, n_clusters: int, stream: Stream) -> Array:
         training = take(X, stream.integers(n_rows, n_training))
     else:
         training = take(X, xp.argsort(stream.uniform(n_rows, xp.float32), stable=False))
-    queries = as_queries(training)
-    seeds, is_void = _spread_seeds(queries[:n_seeding, :], n_clusters)
+    seeds, is_void = _spread_seeds(training[:n_seeding, :], n_clusters)
     centres = take(training, seeds)
+    # A column of ones makes the same product count each cluster's rows.
+    ones = xp.ones((training.shape[0], 1), dtype=X.dtype, device=X.device)
+    counted = xp.concat([training, ones], axis=1)
     for _ in range(LLOYD_STEPS):
-        # The queries' column of ones makes the same product count each cluster's rows.
-        totals = group_sums(queries, _nearest_centre(training, centres, is_void), n_clusters)
-        is_void = totals[:, -2] == 0
-        centres = totals[:, :-2] / xp.where(is_void, 1.0, totals[:, -2])[:, None]
+        totals = group_sums(counted, _nearest_centre(training, centres, is_void), n_clusters)
+        is_void = totals[:, -1] == 0
+        centres = totals[:, :-1] / xp.where(is_void, 1.0, totals[:, -1])[:, None]
     return _nearest_centre(X, centres, is_void)
 
 
-def _spread_seeds(queries: Array, n_seeds: int) -> tuple[Array, Array]:
+def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
     """Of rows in random order, those farthest from all earlier ones, and which of them repeat one.
 
     This spreads seeds as K-means++ does, but in one step: the first row of a separate group is far
     from every earlier row, and its other rows are not.
     """
-    xp = namespace(queries)
-    n_rows = queries.shape[0]
-    targets, rank = as_targets(queries[:, :-2]), arange(n_rows, queries)
+    xp = namespace(rows)
+    n_rows = rows.shape[0]
+    half_norms, rank = squared_norms(rows) / 2, arange(n_rows, rows)
 
     def gaps(part: slice) -> Array:
-        distances = targets[: part.stop, :] @ queries[part, :].T
+        """Half the squared distance to the nearest earlier row."""
+        farness = half_norms[: part.stop, None] - rows[: part.stop, :] @ rows[part, :].T
         is_earlier = rank[: part.stop, None] < rank[part]
-        return fold("min", xp.where(is_earlier, distances, xp.inf)[None, ...])
+        return fold("min", xp.where(is_earlier, farness, xp.inf)[None, ...]) + half_norms[part]
 
-    gap = concat([gaps(part) for part in slices(n_rows, piece_cells(queries) // n_rows)], axis=1)
+    gap = concat([gaps(part) for part in slices(n_rows, piece_cells(rows) // n_rows)], axis=1)
     # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor
     # seeds. A mild preference for early rows turns that case into a random choice.
-    earliness = xp.astype(rank + 1, queries.dtype) ** -0.25
+    earliness = xp.astype(rank + 1, rows.dtype) ** -0.25
     seeds = argsmallest(gap * -earliness, n_seeds)[0, :]
-    rounding = ROUNDING_ULPS * float(xp.finfo(queries.dtype).eps)
-    return seeds, take(gap[0, :] <= rounding * queries[:, -1], seeds)
+    rounding = ROUNDING_ULPS * float(xp.finfo(rows.dtype).eps)
+    return seeds, take(gap[0, :] <= rounding * half_norms, seeds)
 
 
 def _nearest_centre(X: Array, centres: Array, is_void: Array) -> Array:

@@ -1,7 +1,7 @@
 """Exact nearest neighbours, in tiles of bounded size.
 
-A float32 matrix product shortlists candidates, whose distances are then measured directly. Where
-rounding in the product could have hidden a nearer row, the query is repeated more precisely.
+A float32 matrix product shortlists candidates. Those too close for it to rank are measured
+directly, and where its rounding could have hidden a nearer row, the query is repeated in float64.
 """
 
 import math
@@ -19,6 +19,8 @@ from fsdr_gpu._backend.reductions import argsmallest, fold, squared_norms
 SPARE_CANDIDATES = 3
 # Cells in a tile of distances, and the most rows that one tile spans.
 HOST_TILE, DEVICE_TILE = (2**21, 2**14), (2**28, 2**16)
+# A search of more than one tile is worth sharing evenly among threads.
+MIN_HOST_PARTS = 4
 GROUP_SIZE = 32
 # Squared distances this close, relative to their size, are a tie.
 TIE = 1e-7
@@ -73,20 +75,47 @@ def _search_by_product(rows: Array, queries: Array, k: int, dtype: DType) -> tup
         asking = as_queries(take(scaled, queries[part]))
         estimated = ((tile, asking @ targets[tile, :].T) for tile in tiles)
         candidates, estimates = _shortlist(estimated, n_candidates)
-        gaps = take(rows, candidates) - take(rows, queries[part])[:, None, :]
-        distances = squared_norms(gaps / unit)
-        nearest = xp.argsort(distances, axis=1, stable=False)[:, :k]
-        kth = take_along_rows(distances, nearest[:, -1:])[:, 0]
-        # The observed error also covers products that are coarser than their dtype, as TF32 is.
-        error = rounding * (4 * asking[:, -1] + kth) + float(limits.smallest_normal)
-        error += 2 * xp.max(xp.abs(estimates - distances), axis=1)
-        is_sure = (kth + error <= xp.max(estimates, axis=1)) | (error <= TIE * kth)
-        is_duplicate = xp.all(take_along_rows(xp.all(gaps == 0, axis=2), nearest), axis=1)
-        return take_along_rows(candidates, nearest), is_sure | is_duplicate
+        error = rounding * (4 * asking[:, -1] + xp.max(estimates, axis=1))
+        error += float(limits.smallest_normal)
+        if not on_host(rows):  # a product there may be coarser than its dtype, as TF32 is
+            return _measure(rows, unit, k, queries[part], candidates, estimates, error)
+        order = xp.argsort(estimates, axis=1, stable=False)
+        steps = xp.diff(take_along_rows(estimates, order[:, : k + 1]), axis=1)
+        found = take_along_rows(candidates, order[:, :k])
+        is_sure = xp.all(steps > 2 * error[:, None], axis=1)
+        if (close := flatnonzero(~is_sure)).shape[0]:
+            unclear = (take(each, close) for each in (queries[part], candidates, estimates, error))
+            found[close], is_sure[close] = _measure(rows, unit, k, *unclear)
+        return found, is_sure
 
     height = cells // max(min(width, n_rows), 2 * n_candidates * n_features)
+    if on_host(rows) and height < queries.shape[0]:
+        height = min(height, math.ceil(queries.shape[0] / MIN_HOST_PARTS))
     found, is_sure = zip(*map_pieces(search, slices(queries.shape[0], height), rows), strict=True)
     return concat(found), concat(is_sure)
+
+
+def _measure(
+    rows: Array,
+    unit: float,
+    k: int,
+    queries: Array,
+    candidates: Array,
+    estimates: Array,
+    error: Array,
+) -> tuple[Array, Array]:
+    """The nearest candidates by direct measure, and whether no other row can be nearer."""
+    xp = namespace(rows)
+    gaps = take(rows, candidates)
+    gaps -= take(rows, queries)[:, None, :]
+    distances = squared_norms(gaps) / unit**2
+    nearest = xp.argsort(distances, axis=1, stable=False)[:, :k]
+    kth = take_along_rows(distances, nearest[:, -1:])[:, 0]
+    error = error + 2 * xp.max(xp.abs(estimates - distances), axis=1)
+    is_sure = (kth + error <= xp.max(estimates, axis=1)) | (error <= TIE * kth)
+    if xp.any(kth == 0):  # no row is nearer than a duplicate
+        is_sure |= xp.all(take_along_rows(xp.all(gaps == 0, axis=2), nearest), axis=1)
+    return take_along_rows(candidates, nearest), is_sure
 
 
 def _search_by_differences(rows: Array, queries: Array, k: int) -> Array:
@@ -125,7 +154,7 @@ def _smallest(cells: Array, k: int) -> Array:
     xp = namespace(cells)
     n_rows, width = cells.shape
     n_groups = width // GROUP_SIZE
-    if n_groups < 2 * k:
+    if n_groups < 6 * k:
         return argsmallest(cells, k)
     grouped = n_groups * GROUP_SIZE
     minima = fold("min", xp.reshape(cells[:, :grouped], (n_rows, GROUP_SIZE, n_groups)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, hstack, issparse
 
 from fsdr_gpu._backend.devices import HostArray, on_host
 from fsdr_gpu._backend.pieces import thread_count
@@ -23,6 +23,7 @@ def host_search(rows: Any, queries: HostArray, k: int) -> HostArray:
     if issparse(rows):
         from sklearn.neighbors import NearestNeighbors
 
+        rows = _near_origin(rows)
         search = NearestNeighbors(n_neighbors=k).fit(rows)
         return search.kneighbors(rows[queries], return_distance=False)
 
@@ -37,3 +38,12 @@ def host_search(rows: Any, queries: HostArray, k: int) -> HostArray:
     found = np.empty((len(queries), k), np.intp)
     found[order] = tree.query(rows[queries[order]], k=range(1, k + 1), workers=workers)[1]
     return found
+
+
+def _near_origin(rows: Any) -> Any:
+    """CSR rows with their well-filled columns centred, since the search cancels large terms."""
+    is_filled = 2 * np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0]
+    if not is_filled.any():
+        return rows
+    filled = rows[:, is_filled].toarray()
+    return hstack([csr_array(filled - np.median(filled, axis=0)), rows[:, ~is_filled]], "csr")

@@ -39,12 +39,11 @@ def slices(n: int, step: int) -> list[slice]:
 
 
 def map_pieces(work: Callable[[Item], Result], pieces: Sequence[Item], like: Array) -> list[Result]:
-    """Apply `work` to each piece, in threads if `like` is on the host."""
-    n_threads = min(len(pieces), thread_count()) if len(pieces) > 2 and on_host(like) else 1
+    """Apply `work` to each piece, in threads if `like` is on the host. Calls must not nest."""
+    n_threads = thread_count() if len(pieces) > 2 and on_host(like) else 1
     if n_threads == 1:
         return [work(piece) for piece in pieces]
-    with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(work, pieces))
+    return list(_pool(n_threads, os.getpid()).map(work, pieces))
 
 
 def run_jobs(jobs: Sequence[Callable[[], None]], like: Array) -> None:
@@ -102,6 +101,12 @@ def working_on(like: Array) -> Iterator[None]:
     """The settings under which all work on arrays like this one runs."""
     with active_device(like), serial_blas():
         yield
+
+
+@cache
+def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
+    """Starting threads costs as much as a small call. A forked `process` needs its own."""
+    return ThreadPoolExecutor(n_threads, "fsdr_gpu")
 
 
 @cache

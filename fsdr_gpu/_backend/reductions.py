@@ -7,12 +7,14 @@ import scipy.sparse
 from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._backend import kernels
-from fsdr_gpu._backend.devices import Array, arange, namespace, on_host
+from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
 from fsdr_gpu._backend.pieces import piece_cells, slices
 
 Operation = Literal["sum", "min", "max"]
 
 FOLD_DEPTH = 64
+# Rows with fewer cells than this for each one wanted are quicker to partition.
+CELLS_PER_PASS = 12
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -73,9 +75,21 @@ def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
 
 
 def argsmallest(matrix: Array, k: int) -> Array:
-    """Columns of the `k` smallest cells of each row, in no set order."""
+    """Columns of the `k` smallest cells of each row of floats, in no set order."""
     if is_torch_array(matrix):
         return matrix.topk(k, dim=1, largest=False, sorted=False).indices
+    if on_host(matrix) and matrix.shape[0] >= 16 and matrix.shape[1] >= CELLS_PER_PASS * k:
+        return _repeated_argmin(matrix, k)
     if on_host(matrix) or is_cupy_array(matrix):
         return matrix.argpartition(k - 1, axis=1)[:, :k]
     return namespace(matrix).argsort(matrix, axis=1)[:, :k]
+
+
+def _repeated_argmin(matrix: HostArray, k: int) -> HostArray:
+    """A pass of NumPy's `argmin` costs about a fiftieth of its `argpartition`."""
+    left = np.minimum(matrix, np.finfo(matrix.dtype).max, order="C")  # infinity marks a taken cell
+    row_starts = np.arange(len(left)) * left.shape[1]
+    columns = np.empty((k, len(left)), np.intp)
+    for found in columns:
+        left.put(row_starts + left.argmin(axis=1, out=found), np.inf)
+    return columns.T

@@ -1,3 +1,6 @@
+import multiprocessing
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -6,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fsdr_gpu._backend import indexing, reductions
 from fsdr_gpu._backend.devices import active_device, namespace
-from fsdr_gpu._backend.pieces import serial_blas, thread_count
+from fsdr_gpu._backend.pieces import map_pieces, serial_blas, thread_count
 from fsdr_gpu._backend.random import Seed
 from tests.helpers import host
 
@@ -42,6 +45,27 @@ def test_argsmallest_finds_the_smallest_cells(library, rng):
     X = rng.normal(size=(30, 200))
     found = host(reductions.argsmallest(library(X), 7))
     assert_array_equal(np.sort(found), np.sort(X.argsort()[:, :7]))
+
+
+def test_argsmallest_names_no_column_twice_among_infinite_cells(library):
+    X = np.full((30, 200), np.inf)
+    X[:, 9] = 1
+    found = np.sort(host(reductions.argsmallest(library(X), 7)))
+    assert (np.diff(found) > 0).all()
+    assert (found == 9).any(axis=1).all()
+
+
+def squares():
+    with threadpool_limits(2):
+        return map_pieces(np.square, range(5), np.empty(0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_gets_threads_of_its_own():
+    assert squares() == [0, 1, 4, 9, 16]
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        assert child.apply_async(squares).get(timeout=60) == [0, 1, 4, 9, 16]
 
 
 def test_put_sets_only_the_given_rows_and_columns(library):

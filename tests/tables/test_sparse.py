@@ -40,6 +40,14 @@ def test_every_sampler_agrees_with_dense_input_despite_gaps_and_infinities(make)
     assert_array_equal(out.toarray(), sampler.fit_resample(X, y)[0])
 
 
+def test_a_timestamp_column_does_not_hide_the_neighbours():
+    X, y = holey()
+    X[:, 0] += 1.7e12
+    sampler = BorderlineSMOTE(random_state=0)
+    out, _ = sampler.fit_resample(sp.csr_array(X), y)
+    assert_array_equal(out.toarray(), sampler.fit_resample(X, y)[0])
+
+
 def test_unsorted_and_repeated_entries_are_read_and_left_alone():
     X, y = holey()
     halves = sp.csr_array(sp.hstack([sp.csr_array(X / 2)] * 2))
