@@ -7,10 +7,12 @@ from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._backend import kernels
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, on_host
-from fsdr_gpu._backend.pieces import slices
+from fsdr_gpu._backend.pieces import slices, thread_count
 
 # A temporary of this size stays in cache, and is large enough that threads seldom trade the GIL.
 HOST_BLEND_BYTES = 2**20
+# Without threads, one that malloc need not fetch from the system, as it would on a Dask worker.
+SERIAL_BLEND_BYTES = 100_000
 DEVICE_BLEND_BYTES = 2**25
 
 
@@ -103,7 +105,8 @@ def interpolate(
             xp.ascontiguousarray(points), width, start, *flat_steps, out
         )
         return
-    budget = HOST_BLEND_BYTES if on_host(points) else DEVICE_BLEND_BYTES
+    host_budget = HOST_BLEND_BYTES if thread_count() > 1 else SERIAL_BLEND_BYTES
+    budget = host_budget if on_host(points) else DEVICE_BLEND_BYTES
     row_bytes = width * (4 if points.dtype == xp.float32 else 8)
     in_place = on_host(out) and out.flags.c_contiguous
     for part in slices(n_rows, budget // row_bytes):

@@ -46,11 +46,11 @@ class Partitions:
         """Each partition's shape, lazy where it is not known."""
         data = self._data
         if self.is_frame:
-            # Counting the rows of one column spares a columnar file from being read whole.
-            narrow = data if data.ndim == 1 else data[list(data.columns[:1])]
-            return [
-                (dask.delayed(len)(part), *self.empty.shape[1:]) for part in narrow.to_delayed()
-            ]
+            # Counting the rows of one column spares a columnar file from being read whole. But
+            # Dask may merge the partitions of a narrow read, and then they are not ours.
+            narrow = self.parts if data.ndim == 1 else data[list(data.columns[:1])].to_delayed()
+            counted = narrow if len(narrow) == len(self.parts) == data.npartitions else self.parts
+            return [(dask.delayed(len)(part), *self.empty.shape[1:]) for part in counted]
         if np.isnan(data.shape).any():
             return [part.shape for part in self.parts]
         return [(n_rows, *data.shape[1:]) for n_rows in data.chunks[0]]

@@ -160,6 +160,27 @@ def test_samplers_that_need_the_whole_table_refuse(make):
         make().fit_resample(*LAYOUTS["even"]())
 
 
+@pytest.mark.parametrize(
+    "prepare",
+    [lambda X: X, lambda X: X.fillna(0), lambda X: X[["x0", "x1", "x2"]] * 2],
+    ids=["as read", "filled", "few columns"],
+)
+def test_parquet_partitions_that_dask_merges_stay_paired_with_their_labels(tmp_path, prepare):
+    X, y = blobs((2000, 400), 12)
+    table = pd.DataFrame(X).add_prefix("x").assign(label=y)
+    dd.from_pandas(table, npartitions=24).to_parquet(tmp_path)
+    lazy, in_memory = FSDRSMOTE(random_state=0), FSDRSMOTE(random_state=0)
+    frame = dd.read_parquet(tmp_path)
+
+    X_out, y_out = lazy.fit_resample(prepare(frame.drop(columns="label")), frame["label"])
+
+    in_memory.fit(prepare(table.drop(columns="label")), y)
+    centres = (sampler.class_models_[1].cluster_centers for sampler in (lazy, in_memory))
+    np.testing.assert_array_equal(*centres)
+    output = X_out.assign(label=y_out).compute()
+    assert output["label"].tolist() == [*y, *[1] * 1600]
+
+
 class TestOnACluster:
     @pytest.fixture(scope="class")
     @classmethod
