@@ -108,4 +108,6 @@ class SVMSMOTE(Sampler):
         if not hasattr(svm, "support_"):
             msg = f"svm_estimator must have support_ once fitted, as SVC does. {svm!r} has none."
             raise TypeError(msg)
-        return take(whole.rows, take_back(svm.support_, whole.rows))
+        # With several classes, cuML lists a row once for each pair of classes that it supports.
+        support = namespace(whole.rows).unique_values(take_back(svm.support_, whole.rows))
+        return take(whole.rows, support)
