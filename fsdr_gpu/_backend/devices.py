@@ -100,8 +100,7 @@ def to_cupy(array: Array) -> Array:
     """`array` as a CuPy array, sharing its memory if it is on a GPU already."""
     import cupy
 
-    is_cuda_tensor = is_torch_array(array) and array.is_cuda
-    return cupy.asarray(array if is_cupy_array(array) or is_cuda_tensor else to_host(array))
+    return cupy.asarray(array if hasattr(array, "__cuda_array_interface__") else to_host(array))
 
 
 def from_cupy(array: Array, like: Array) -> Array:

@@ -34,9 +34,7 @@ def hand_over(array: Array, estimator: Any) -> Any:
 def take_back(result: Any, like: Array) -> Array:
     """An estimator's integer vector as int64, where `like` is."""
     if hasattr(result, "__cuda_array_interface__"):
-        import cupy
-
-        return from_cupy(cupy.asarray(result, dtype=np.int64), like)
+        return from_cupy(to_cupy(result).astype(np.int64), like)
     return move(np.asarray(result, dtype=np.int64), like)
 
 
