@@ -1,7 +1,7 @@
 """`fit` and `fit_resample` for Dask collections: the usual steps, each as a task on a worker."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -41,21 +41,13 @@ class LazyFit:
         fit_class: Callable[..., RareClass],
     ) -> None:
         self._X, self._y = Partitions(X, "X"), Partitions(y, "y")
-        tallying = [dask.delayed(tasks.tally)(part) for part in self._y.parts]
-        self._X_shapes, tallies = dask.compute(self._X.shapes(), tallying)
-        y_shapes, counts = zip(*tallies, strict=True)
-        self._y_row = y_shapes[0][1:]
-        self._lengths, y_lengths = ([shape[0] for shape in s] for s in (self._X_shapes, y_shapes))
-        self.layout = read_table(self._X.without_rows(self._X_shapes[0][1:]))
-        refuse_bad_shapes(sum(self._lengths), self.layout.n_columns, sum(y_lengths))
+        self.layout = read_table(self._X.without_rows())
         is_categorical = categorical_mask(categorical_features, self.layout)
-        self._y_parts = self._y.recut(y_lengths, self._lengths)
-
-        self._counts = sorted_counts(sum(map(Counter, counts), Counter()))
-        self.additions = rows_to_add(strategy, self._counts, y)
+        self._counts = _total(dask.compute(*map(dask.delayed(tasks.tally), self._y.unpaired())))
+        self.additions = rows_to_add(strategy, self._counts, y) if self._counts else {}
         labels = [label for label, n_new in self.additions.items() if n_new]
         self._refuse_oversized(labels)
-        self._fit(labels, fit_class, is_categorical, root)
+        self._fit(labels, self._gather(labels), fit_class, is_categorical, root)
 
     def resample(self) -> tuple[Any, Any]:
         """The input partitions, followed by partitions of new rows."""
@@ -67,29 +59,50 @@ class LazyFit:
         if not len(self._dropped):
             X_parts[: len(self._lengths)] = self._X.parts
             y_parts[: len(self._lengths)] = self._y_parts
-        X = self._X.collection(X_parts, [(n, *self._X_shapes[0][1:]) for n in lengths])
-        return X, self._y.collection(y_parts, [(n, *self._y_row) for n in lengths])
+        return self._X.collection(X_parts, lengths), self._y.collection(y_parts, lengths)
+
+    def _gather(self, labels: list[Hashable]) -> list[Lazy]:
+        """Pair the partitions of X and y, and keep each one's rare rows on its worker."""
+
+        def pick() -> tuple[Any, Any]:
+            pairs = zip(self._X.parts, self._y_parts, strict=True)
+            picks = dask.persist(*(dask.delayed(tasks.pick)(*pair, labels) for pair in pairs))
+            return picks, dask.compute(*(pick.survey for pick in picks))
+
+        # As many partitions are nearly always the same ones, and trying that saves a whole read.
+        self._y_parts = self._y.parts
+        if len(self._X.parts) == len(self._y.parts):
+            picks, surveys = pick()
+            lengths = [survey.n_rows for survey in surveys]
+            y_lengths = [sum(survey.counts.values()) for survey in surveys]
+        else:
+            lengths, y_lengths = dask.compute(self._X.lengths(), self._y.lengths())
+        refuse_bad_shapes(sum(lengths), self.layout.n_columns, sum(y_lengths))
+        if lengths != y_lengths:
+            self._y_parts = self._y.recut(y_lengths, lengths)
+            picks, surveys = pick()
+        if _total(survey.counts for survey in surveys) != self._counts:
+            raise tasks.unstable_input("class counts")
+        self._lengths = lengths
+        self._next_index = max(sum(lengths), *(survey.past_index for survey in surveys))
+        return picks
 
     def _fit(
         self,
         labels: list[Hashable],
+        picks: list[Lazy],
         fit_class: Callable[..., RareClass],
         is_categorical: HostArray,
         root: Seed,
     ) -> None:
-        picks = [
-            dask.delayed(tasks.pick_rare_rows)(*partition, labels)
-            for partition in zip(self._X.parts, self._y_parts, self._starts(), strict=False)
-        ]
-        fits = [
-            dask.delayed(tasks.fit)(
-                label, [pick.rare[label] for pick in picks], fit_class, is_categorical, root
+        fit, starts = dask.delayed(tasks.fit), self._starts()
+        fits = dask.persist(
+            *(
+                fit(label, [p.rare[label] for p in picks], starts, fit_class, is_categorical, root)
+                for label in labels
             )
-            for label in labels
-        ]
-        next_index = dask.delayed(max)([pick.next_index for pick in picks])
-        next_index, *fits = dask.persist(next_index, *fits)
-        self._next_index, *notes = dask.compute(next_index, *map(dask.delayed(tasks.notes), fits))
+        )
+        notes = dask.compute(*map(dask.delayed(tasks.notes), fits))
 
         self._fits = dict(zip(labels, fits, strict=True))
         self.classes = Fetched({label: fit[0] for label, fit in self._fits.items()})
@@ -119,7 +132,8 @@ class LazyFit:
         inputs = zip(self._X.parts, self._y_parts, self._starts(), self._lengths, strict=False)
         for X, y, start, length in inputs:
             dropped = self._dropped[(self._dropped >= start) & (self._dropped < start + length)]
-            yield dask.delayed(tasks.without)(X, y, dropped - start), length - len(dropped)
+            rest = dask.delayed(tasks.without)(X, y, dropped - start, list(self._fits))
+            yield rest, length - len(dropped)
 
     def _new_partitions(self) -> Iterator[tuple[Lazy, int]]:
         least, most = (int(size / max(self.layout.row_bytes, 8)) + 1 for size in PARTITION_BYTES)
@@ -134,6 +148,10 @@ class LazyFit:
                     n_new, branch = rows.stop - rows.start, group.start + rows.start
                     yield dask.delayed(tasks.make)(fit, planner, n_new, branch, first_index), n_new
                     first_index += n_new
+
+
+def _total(tallies: Iterable[dict[Hashable, int]]) -> dict[Hashable, int]:
+    return sorted_counts(sum(map(Counter, tallies), Counter()))
 
 
 class Fetched(Mapping[Hashable, Any]):

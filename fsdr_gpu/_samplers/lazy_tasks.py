@@ -22,41 +22,52 @@ LAZY_BRANCH = 0
 
 
 @dataclass(frozen=True)
+class Survey:
+    """The little that the client needs of a partition."""
+
+    n_rows: int  # of X
+    counts: dict[Hashable, int]  # of y
+    past_index: int  # a number past its integer index
+
+
+@dataclass(frozen=True)
 class Pick:
     """What the fit needs from one partition."""
 
-    rare: dict[Hashable, Any]  # by label: (rows of X, their input rows, one row of y), or None
-    next_index: int  # a number past the partition's end and past its integer index
+    rare: dict[Hashable, Any]  # by label: (rows of X, their places in it, one row of y), or None
+    survey: Survey
 
 
-def tally(y: Any) -> tuple[tuple[int, ...], dict[Hashable, int]]:
-    """A partition's shape and class counts."""
-    return y.shape, Targets.read(y).labels().counts if len(y) else {}
+def tally(y: Any) -> dict[Hashable, int]:
+    """A partition's class counts."""
+    return Targets.read(y).labels().counts if len(y) else {}
 
 
-def pick_rare_rows(X: Any, y: Any, start: int, labels: Sequence[Hashable]) -> Pick:
-    """Copy out the rows of the given classes from the partition that begins at row `start`."""
+def pick(X: Any, y: Any, labels: Sequence[Hashable]) -> Pick:
+    """Copy out a partition's rows of the given classes, if X and y are of one length."""
     rare = dict.fromkeys(labels)
-    if len(y) == 0:
-        return Pick(rare, start)
+    if len(X) != len(y) or len(y) == 0:
+        return Pick(rare, Survey(len(X), tally(y), 0))
     refuse_reordered_index(X, y)
     found = Targets.read(y).labels()
     for label in found.counts.keys() & rare.keys():
         rows = to_host(found.rows(label))
-        rare[label] = rows_of(X, rows), rows + start, rows_of(y, rows[:1])
+        rare[label] = rows_of(X, rows), rows, rows_of(y, rows[:1])
     past_index = int(X.index.max()) + 1 if _has_integer_index(X) else 0
-    return Pick(rare, max(start + len(y), past_index))
+    return Pick(rare, Survey(len(X), found.counts, past_index))
 
 
 def fit(
     label: Hashable,
     picks: Sequence[Any],
+    starts: Sequence[int],
     fit_class: Callable[..., RareClass],
     is_categorical: HostArray,
     root: Seed,
 ) -> Fit:
-    """Join a class's rows and fit it."""
-    parts, indices, examples = zip(*filter(None, picks), strict=True)
+    """Join a class's rows and fit it. `starts` has each partition's first row."""
+    parts, _, examples = zip(*filter(None, picks), strict=True)
+    indices = [start + pick[1] for pick, start in zip(picks, starts, strict=False) if pick]
     parents = read_table(stack(parts))
     with working_on(parents.like):
         rows = move(np.concatenate(indices), parents.like)
@@ -92,12 +103,22 @@ def make(fitted: Fit, planner: Planner, n_rows: int, branch: int, first_index: i
     return X, y
 
 
-def without(X: Any, y: Any, dropped: HostArray) -> Any:
-    """An input partition, as (X, y), less the dropped rows."""
+def without(X: Any, y: Any, dropped: HostArray, labels: Sequence[Hashable]) -> Any:
+    """An input partition, as (X, y), less the dropped rows, which are of the given classes."""
     if len(dropped) == 0:
         return X, y
+    if not tally(rows_of(y, dropped)).keys() <= set(labels):
+        raise unstable_input("order of rows")
     kept = np.delete(np.arange(len(y)), dropped)
     return rows_of(X, kept), rows_of(y, kept)
+
+
+def unstable_input(what: str) -> ValueError:
+    """The error for collections that differ from one computation to the next."""
+    return ValueError(
+        f"The {what} changed between two computations of X and y, as can happen after a join, a "
+        "shuffle or a random draw. Persist the data or write it to files, and then resample it."
+    )
 
 
 def _has_integer_index(X: Any) -> bool:

@@ -1,6 +1,7 @@
 """Dask arrays and data frames as lists of lazy in-memory tables, and back."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -24,7 +25,11 @@ KEEP_OBJECTS = {"dataframe.convert-string": False}
 
 
 class Partitions:
-    """The row partitions of a collection. In-memory labels count as one partition."""
+    """The row partitions of a collection. In-memory labels count as one partition.
+
+    Their graph is not optimised, so X and y go on sharing the tasks that they come from. Optimised
+    apart, each would repeat a join or shuffle, and get its rows in an order of its own.
+    """
 
     def __init__(self, data: Any, name: str) -> None:
         if isinstance(data, pd.Series | pd.DataFrame):
@@ -34,32 +39,36 @@ class Partitions:
             data = da.from_array(data if hasattr(data, "device") else np.asarray(data), chunks=-1)
         self._data, self.is_frame = data, isinstance(data, dd.DataFrame | dd.Series)
         if self.is_frame:
-            self.parts, self.empty = data.to_delayed(), dd.utils.make_meta(data)
+            self.parts, self.empty = data.to_delayed(optimize_graph=False), dd.utils.make_meta(data)
         elif isinstance(data, da.Array) and hasattr(da.utils.meta_from_array(data), "device"):
-            self.parts = list(map(_side_by_side, data.to_delayed().reshape(data.numblocks[0], -1)))
+            blocks = data.to_delayed(optimize_graph=False).reshape(data.numblocks[0], -1)
+            self.parts = list(map(_side_by_side, blocks))
             self.empty = da.utils.meta_from_array(data)
         else:
             msg = f"{name} must be a Dask data frame or a dense Dask array, not {data!r}."
             raise TypeError(msg)
 
-    def shapes(self) -> list[Any]:
-        """Each partition's shape, lazy where it is not known."""
-        data = self._data
-        if self.is_frame:
-            # Counting the rows of one column spares a columnar file from being read whole. But
-            # Dask may merge the partitions of a narrow read, and then they are not ours.
-            narrow = self.parts if data.ndim == 1 else data[list(data.columns[:1])].to_delayed()
-            counted = narrow if len(narrow) == len(self.parts) == data.npartitions else self.parts
-            return [(dask.delayed(len)(part), *self.empty.shape[1:]) for part in counted]
-        if np.isnan(data.shape).any():
-            return [part.shape for part in self.parts]
-        return [(n_rows, *data.shape[1:]) for n_rows in data.chunks[0]]
+    def unpaired(self) -> list[Lazy]:
+        """The rows in any order and partitions, at least cost: a label column is read alone."""
+        return self._data.to_delayed() if self.is_frame else self.parts
 
-    def without_rows(self, row_shape: tuple[int, ...]) -> Any:
+    def lengths(self) -> list[Any]:
+        """Each partition's rows, lazy where that is not known."""
+        if self.is_frame or np.isnan(self._data.shape[0]):
+            return list(map(dask.delayed(len), self.parts))
+        return list(self._data.chunks[0])
+
+    @cached_property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape without its first axis."""
+        shape = (self.empty if self.is_frame else self._data).shape[1:]
+        return self.parts[0].shape.compute()[1:] if np.isnan(shape).any() else shape
+
+    def without_rows(self) -> Any:
         """An in-memory table with these columns and no rows."""
         if self.is_frame:
             return self.empty
-        return namespace(self.empty).empty((0, *row_shape), dtype=self.empty.dtype)
+        return namespace(self.empty).empty((0, *self.row_shape), dtype=self.empty.dtype)
 
     def recut(self, lengths: Sequence[int], wanted: Sequence[int]) -> list[Lazy]:
         """The rows, now in partitions of `lengths`, in partitions of the `wanted` lengths."""
@@ -75,13 +84,15 @@ class Partitions:
             parts.append(dask.delayed(stack)(pieces))
         return parts
 
-    def collection(self, parts: Sequence[Lazy], shapes: Sequence[tuple[int, ...]]) -> Any:
+    def collection(self, parts: Sequence[Lazy], lengths: Sequence[int]) -> Any:
         """A collection of this kind from other partitions."""
         if self.is_frame:
             return _frame(parts, self.empty)
-        pairs = zip(parts, shapes, strict=True)
         return da.concatenate(
-            [da.from_delayed(part, shape, meta=self.empty) for part, shape in pairs]
+            [
+                da.from_delayed(part, (n_rows, *self.row_shape), meta=self.empty)
+                for part, n_rows in zip(parts, lengths, strict=True)
+            ]
         )
 
 

@@ -181,6 +181,54 @@ def test_parquet_partitions_that_dask_merges_stay_paired_with_their_labels(tmp_p
     assert output["label"].tolist() == [*y, *[1] * 1600]
 
 
+REORDERINGS = {
+    "join": lambda frame: frame.drop(columns="label").merge(frame[["id", "label"]], on="id"),
+    "shuffle": lambda frame: frame.shuffle("id", ignore_index=True),
+    "drop_duplicates": lambda frame: frame.drop_duplicates("id"),
+}
+
+
+@pytest.mark.parametrize("step", REORDERINGS)
+def test_rows_keep_their_labels_after_a_step_that_reorders_them(tmp_path, step):
+    X, y = blobs((2000, 400), 8)
+    table = pd.DataFrame(X + 100 * y[:, None]).add_prefix("x").assign(id=range(len(y)), label=y)
+    dd.from_pandas(table, npartitions=12).to_parquet(tmp_path)
+    frame = REORDERINGS[step](dd.read_parquet(tmp_path))
+
+    X_out, y_out = FSDRSMOTE().fit_resample(frame.drop(columns="label"), frame["label"])
+
+    output = X_out.assign(label=y_out).compute()
+    assert output["label"].sum() == 2000
+    np.testing.assert_array_equal(output["x0"] > 50, output["label"])
+
+
+def loaded_anew(change):
+    """Lazy X and y from one loader, which draws its rows afresh on each call."""
+    X, y = blobs((2000, 400))
+    X, rng = X + 100 * y[:, None], np.random.default_rng(0)
+    table = dask.delayed(lambda: change(rng, np.column_stack([X, y])))()
+    table = da.from_delayed(table, (len(y), 5), float)
+    return table[:, :4], table[:, 4]
+
+
+def test_rows_keep_their_labels_when_a_loader_shuffles():
+    lazy = loaded_anew(np.random.Generator.permutation)
+    X, y = dask.compute(*FSDRSMOTE().fit_resample(*lazy))
+    np.testing.assert_array_equal(X[:, 0] > 50, y)
+
+
+@pytest.mark.parametrize(
+    ("change", "what"),
+    [
+        (np.random.Generator.permutation, "order of rows"),
+        (lambda rng, table: rng.choice(table, len(table)), "class counts"),
+    ],
+)
+def test_input_that_changes_is_refused_where_that_would_give_a_wrong_result(change, what):
+    with pytest.raises(ValueError, match=f"The {what} changed"):
+        dask.compute(*FSDRSMOTE(drop_noise=True).fit_resample(*loaded_anew(change)))
+
+
 class TestOnACluster:
     @pytest.fixture(scope="class")
     @classmethod
