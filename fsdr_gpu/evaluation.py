@@ -95,25 +95,32 @@ def compare(
         classes = to_host(dataset.labels.numbered())
     seed = root_seed(random_state)
     folds = _split(classes, list(counts), cv, groups, seed.child(0))
-    methods = _methods(samplers, default_forest() if estimator is None else estimator)
+    methods = _methods(samplers, default_forest(X) if estimator is None else estimator)
 
-    labels = np.array(list(counts))[classes]
+    names = np.array(list(counts))
+    # scikit-learn takes only numbers and text as labels.
+    names = names if names.dtype.kind in "biufU" else np.arange(len(counts))
     # Of two classes of one size the later is the positive one, as in scikit-learn.
-    scored = list(counts) if len(counts) > 2 else [min(reversed(counts), key=counts.__getitem__)]
+    n_first, n_second, *others = counts.values()
+    scored = list(range(len(counts))) if others else [int(n_second <= n_first)]
+    y, positives = names[classes], names[scored].tolist()
     runs = list(product(methods, range(len(folds))))
     results = Parallel(n_jobs, return_as="generator")(
         delayed(_run)(
-            seeded_clone(methods[name], seed.child(1, fold)), X, labels, folds[fold], scored
+            seeded_clone(methods[name], seed.child(1, fold)), X, y, folds[fold], positives
         )
         for name, fold in runs
     )
     progress = tqdm(results, "compare", len(runs), False, unit="fit", delay=SECONDS_BEFORE_PROGRESS)
     scores = pd.DataFrame(runs, columns=["method", "fold"]).join(pd.DataFrame(list(progress)))
-    return Comparison(scores, scored)
+    return Comparison(scores, [list(counts)[place] for place in scored])
 
 
 def _methods(samplers: Any, estimator: Any) -> dict[str, Any]:
     """The classifiers to compare, by name."""
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        msg = f"estimator must be a scikit-learn classifier instance, not {estimator!r}."
+        raise TypeError(msg)
     methods = {"No resampling": estimator}
     parameters = estimator.get_params()
     if weights := [name for name in parameters if name.rpartition("__")[2] == "class_weight"]:
@@ -149,6 +156,9 @@ def _split(classes: HostArray, labels: list[Any], cv: Any, groups: Any, seed: Se
     groups = None if groups is None else host_array(groups)
     rows = np.arange(len(classes))
     folds = [(rows[train], rows[test]) for train, test in check_cv(cv).split(rows, classes, groups)]
+    if not folds:
+        msg = "cv gave no folds. If it is a generator, it has been used up: pass a list."
+        raise ValueError(msg)
     for number, fold in enumerate(folds):
         for side, part in zip(("training", "test"), fold, strict=True):
             if len(absent := np.setdiff1d(range(len(labels)), classes[part])):

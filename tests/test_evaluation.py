@@ -151,6 +151,15 @@ def test_names(samplers, names):
     assert all(name in str(result) for name in names)
 
 
+def test_labels_that_scikit_learn_refuses_are_scored():
+    X, y = blobs()
+    days = np.array(["2021-01-01", "2020-01-01"], "datetime64[D]")
+    result = compare(X, days[y], [], GaussianNB(), cv=StratifiedKFold(2))
+    expected = compare(X, y, [], GaussianNB(), cv=StratifiedKFold(2))
+    assert result.scored_classes == [days[1]]
+    pd.testing.assert_frame_equal(result.scores[METRICS], expected.scores[METRICS])
+
+
 def test_samplers_see_the_users_labels(spy):
     X, y = blobs()
     compare(X, np.array(["ok", "fraud"])[y].tolist(), FSDRSMOTE({"fraud": 70}), spy, cv=2)
@@ -179,7 +188,9 @@ def test_every_container_scores_like_an_array(hold):
 
 @pytest.mark.usefixtures("small_forest")
 @pytest.mark.parametrize("hold", [pd.DataFrame, pl.from_pandas])
-@pytest.mark.parametrize("telling", ["text", "category", "date", "duration", "count"])
+@pytest.mark.parametrize(
+    "telling", ["text", "category", "date", "arrow", "duration", "count", "far"]
+)
 def test_the_default_forest_learns_from_any_kind_of_column(hold, telling):
     X, y = blobs(n_features=1)
     days = pd.to_timedelta(np.arange(len(y)) + 1000 * y, unit="D")
@@ -187,6 +198,8 @@ def test_the_default_forest_learns_from_any_kind_of_column(hold, telling):
         "text": pd.Series(np.where(y, "02134", "2134")),
         "category": pd.Series(y, dtype=str).astype("category"),
         "date": pd.Series(pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + days),
+        "arrow": pd.Series(pd.Timestamp("2020-01-01") + days, dtype="timestamp[us][pyarrow]"),
+        "far": pd.Series(1.7e9 + y),
         "duration": pd.Series(days),
         "count": pd.Series(y + 2, dtype="Int64"),
     }
@@ -221,6 +234,8 @@ def test_only_a_long_run_shows_progress(monkeypatch, capsys, delay, is_shown):
         ({"y": np.arange(240) < 3}, "no test row of class True, which has 3 in all"),
         ({"y": np.zeros(240)}, "only the class 0.0"),
         ({"X": da.zeros((240, 2))}, "needs data in memory"),
+        ({"cv": iter([])}, "no folds"),
+        ({"estimator": GaussianNB}, "classifier instance"),
         ({"samplers": [SMOTE]}, "instances with fit_resample"),
         ({"samplers": [SMOTE(), SMOTE()]}, "distinct names"),
         ({"samplers": {"No resampling": SMOTE()}}, "distinct names"),
