@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.datasets import TASKS, DatasetUnavailable
-from benchmarks.paper import figures, tables
+from benchmarks.paper import figures, gaps, tables
 from benchmarks.paper.protocols import Effort
 from benchmarks.paper.study import Study
 
@@ -13,6 +13,7 @@ EXPERIMENTS = {
     for experiment in (
         tables.table3,
         tables.table4,
+        gaps.gaps,
         figures.figure5,
         figures.figure6,
         figures.figure7,

@@ -92,7 +92,7 @@ def figure8(study: Study) -> Tables:
         rows[task] = {"Minority rows": TASKS[task].n_minority, "Kept": len(model.kept_indices)}
     table = pd.DataFrame(rows).T
     figure, panels = _grid(1, 1, (10, 3.5))
-    table.plot.bar(ax=panels[0, 0], rot=0, legend=False, ylabel="Rows")
+    table.plot.bar(ax=panels[0, 0], rot=0, width=0.8, legend=False, ylabel="Rows")
     table["Kept, %"] = 100 * table["Kept"] / table["Minority rows"]
     panels[0, 0].bar_label(panels[0, 0].containers[1], table["Kept, %"].map("{:.0f}%".format))
     _save(figure, study, "figure8")
