@@ -1,8 +1,11 @@
 """Options, fixtures and the closing report of the speed benchmarks."""
 
+from pathlib import Path
+
 import pytest
 
 from benchmarks.speed.backends import available_backends
+from benchmarks.speed.chart import save_chart
 from benchmarks.speed.race import Race, Row
 from benchmarks.speed.report import tables
 
@@ -13,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--stages", action="store_true", help="add milliseconds per stage")
     parser.addoption("--no-peers", action="store_true", help="time only fsdr_gpu")
     parser.addoption("--backends", help="comma-separated: numpy, torch, torch-cuda, cupy")
+    parser.addoption("--chart", type=Path, help="save a picture of the speed-ups")
     parser.addoption("--parquet-gb", type=float, default=4.2, help="size of the Dask dataset")
 
 
@@ -44,4 +48,6 @@ def pytest_terminal_summary(terminalreporter, config):
     result = yield
     for table in tables(config.stash.get(ROWS, [])):
         terminalreporter.write_line(table)
+    if chart := config.getoption("--chart"):
+        save_chart(config.stash.get(ROWS, []), chart)
     return result

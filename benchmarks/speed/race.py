@@ -61,7 +61,10 @@ class Race:
         row = Row(table, str(case), backend.name, self.benchmark.stats.stats.median, target=target)
         if weigh:
             output = ours()
-            row.copy_seconds = median_seconds(_waiting(copier(*output), backend))
+            copy = _waiting(copier(*output), backend)
+            copy()  # a virtual machine takes seconds to hand over memory that it has never used
+            row.copy_seconds = median_seconds(copy)
+            del copy
             n_bytes = sum(array.nbytes for array in output)
             del output
             row.peak = backend.peak_bytes(ours) / n_bytes

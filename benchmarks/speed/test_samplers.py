@@ -10,7 +10,7 @@ import fsdr_gpu
 from benchmarks.speed.generated import Shape
 from benchmarks.speed.peers import plain_gpu_smote
 
-# The two without a namesake race against SMOTE.
+# RandomSMOTE has no namesake and races SMOTE. RNSMOTE's time is DBSCAN's, so it has no peer.
 PEERS = {
     "SMOTE": imblearn.over_sampling.SMOTE,
     "BorderlineSMOTE": imblearn.over_sampling.BorderlineSMOTE,
@@ -18,7 +18,7 @@ PEERS = {
     "SMOTETomek": imblearn.combine.SMOTETomek,
     "SVMSMOTE": imblearn.over_sampling.SVMSMOTE,
     "RandomSMOTE": imblearn.over_sampling.SMOTE,
-    "RNSMOTE": imblearn.over_sampling.SMOTE,
+    "RNSMOTE": None,
 }
 SHAPES = [
     Shape(500, 8, "float64", 0.1),
@@ -42,8 +42,7 @@ def resample(make, X, y):
 def test_sampler(race, backend, name, shape):
     host = shape.make()
     X, y = map(backend.asarray, host)
-    has_namesake = PEERS[name].__name__ == name
-    peers = {"Namesake" if has_namesake else "SMOTE": partial(resample, PEERS[name], *host)}
+    peers = {"imbalanced-learn": partial(resample, PEERS[name], *host)} if PEERS[name] else {}
     if backend.is_gpu and name == "SMOTE":
         peers["Plain GPU SMOTE"] = partial(plain_gpu_smote, X, y)
     ours = partial(resample, getattr(fsdr_gpu, name), X, y)
