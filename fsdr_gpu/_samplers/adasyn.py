@@ -19,13 +19,13 @@ class ADASYN(Sampler):
 
     A class with no hard row uses all its rows, with a warning.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     n_neighbors : int, default=5
         How many nearest rows of any class measure a row's hardness, and how many of its own class
         it may move toward.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------

@@ -21,6 +21,8 @@ class BorderlineSMOTE(Sampler):
 
     A class with no such row uses all its rows, with a warning.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     k_neighbors : int, default=5
@@ -30,8 +32,6 @@ class BorderlineSMOTE(Sampler):
     kind : "borderline-1" or "borderline-2", default="borderline-1"
         The first moves toward neighbours of the same class. The second moves toward neighbours of
         any class, but less than halfway to a foreign one, so it can leave the class's range.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------

@@ -16,10 +16,7 @@ class RandomSMOTE(Sampler):
 
     It searches for no neighbours, so it is fast, and it fills the gaps between separate groups.
 
-    Parameters
-    ----------
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
+    Its parameters are as for `FSDRSMOTE`.
 
     Examples
     --------

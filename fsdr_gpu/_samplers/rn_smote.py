@@ -28,6 +28,8 @@ class RNSMOTE(BaseSMOTE):
     Input rows of those classes can be removed; `sample_indices_` shows which remain. The second
     SMOTE draws on the remaining input rows alone, so every new row has real parents.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     k_neighbors : int, default=5
@@ -36,8 +38,6 @@ class RNSMOTE(BaseSMOTE):
         A clusterer that labels noise -1. None is scikit-learn's `DBSCAN`, which runs on the host,
         with `min_samples` of ln(rows) and `eps` at the knee of the rows' sorted distances to that
         many neighbours.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------

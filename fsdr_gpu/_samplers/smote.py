@@ -33,12 +33,12 @@ class BaseSMOTE(Sampler):
 class SMOTE(BaseSMOTE):
     """Put new rows between a random row of the class and one of its nearest neighbours.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     k_neighbors : int, default=5
         How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------

@@ -14,12 +14,12 @@ class SMOTETomek(BaseSMOTE):
     A link is two rows of different classes that are each other's nearest neighbour.
     `sample_indices_` shows which rows remain.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     k_neighbors : int, default=5
         How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------

@@ -21,6 +21,8 @@ class SVMSMOTE(Sampler):
     all are. Outward steps can leave the class's range. A class with no usable support vector uses
     all its rows, with a warning.
 
+    The parameters not listed here are as for `FSDRSMOTE`.
+
     Parameters
     ----------
     k_neighbors : int, default=5
@@ -31,8 +33,6 @@ class SVMSMOTE(Sampler):
         An SVM with a `support_` attribute. None is scikit-learn's `SVC`, which runs on the host.
     out_step : float, default=0.5
         The longest outward step, as a share of the distance to the neighbour.
-    sampling_strategy, categorical_features, copy_binary, random_state
-        As for `FSDRSMOTE`.
 
     Examples
     --------
