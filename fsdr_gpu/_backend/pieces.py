@@ -78,12 +78,10 @@ class _SerialBlas:
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS at one thread: its rounding follows its thread count, and we bring our own."""
-    libraries = _blas().lib_controllers
     with _SerialBlas.lock:
         if _SerialBlas.users == 0:
-            _SerialBlas.allowed = [library.num_threads for library in libraries]
-            for library in libraries:
-                library.set_num_threads(1)
+            _SerialBlas.allowed = [library.num_threads for library in _blas().lib_controllers]
+            _set_blas_threads([1] * len(_SerialBlas.allowed))
         _SerialBlas.users += 1
     try:
         yield
@@ -91,9 +89,16 @@ def serial_blas() -> Iterator[None]:
         with _SerialBlas.lock:
             _SerialBlas.users -= 1
             if _SerialBlas.users == 0:
-                for library, count in zip(libraries, _SerialBlas.allowed, strict=True):
-                    library.set_num_threads(count)
+                _set_blas_threads(_SerialBlas.allowed)
                 _SerialBlas.allowed = ()
+
+
+def _set_blas_threads(counts: Sequence[int]) -> None:
+    for library, count in zip(_blas().lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+    # threadpoolctl now ignores all other threads, until this one leaves a block of limits.
+    with _no_libraries().limit():
+        pass
 
 
 @contextmanager
@@ -112,3 +117,8 @@ def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
 @cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _no_libraries() -> Any:
+    return _blas().select(user_api=[])

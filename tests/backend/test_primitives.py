@@ -1,5 +1,6 @@
 import multiprocessing
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -115,10 +116,21 @@ def test_streams_are_uniform_repeatable_and_independent(library):
     assert np.abs(np.corrcoef([*first, *other]) - np.eye(6)).max() < 0.02
 
 
-def test_blas_is_serial_inside_and_restored_after():
-    def blas_threads():
-        return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+def blas_threads():
+    return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
 
+
+def test_blas_is_restored_by_whichever_thread_leaves_last():
+    before, first, second = blas_threads(), serial_blas(), serial_blas()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert blas_threads() <= {1}
+        assert blas_threads() == before
+
+
+def test_blas_is_serial_inside_and_restored_after():
     with threadpool_limits(2, "blas"):
         before = blas_threads()
         with serial_blas():
