@@ -19,6 +19,7 @@ from fsdr_gpu._tables.dataset import refuse_bad_shapes
 from fsdr_gpu._tables.labels import sorted_counts
 from fsdr_gpu._tables.partitions import Lazy, Partitions, aligned_frames, worker_memory
 from fsdr_gpu._tables.reading import categorical_mask, read_table
+from fsdr_gpu._tables.targets import reordered_index
 
 # Fitting holds about this many copies of a class's rows at its peak.
 COPIES_IN_A_FIT = 8
@@ -83,6 +84,10 @@ class LazyFit:
             picks, surveys = pick()
         if _total(survey.counts for survey in surveys) != self._counts:
             raise tasks.unstable_input("class counts")
+        # Gaps that cancel out mean that y has the index labels of X, in other partitions.
+        gaps = [survey.index_gap for survey in surveys]
+        if any(gaps) and sum(gaps) % 2**64 == 0:
+            raise reordered_index()
         self._lengths = lengths
         self._next_index = max(sum(lengths), *(survey.past_index for survey in surveys))
         return picks

@@ -12,7 +12,7 @@ from fsdr_gpu._backend.pieces import working_on
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._samplers.rare_class import RareClass
 from fsdr_gpu._tables.pandas_frames import PandasTable
-from fsdr_gpu._tables.partitions import rows_of, stack
+from fsdr_gpu._tables.partitions import index_gap, rows_of, stack
 from fsdr_gpu._tables.reading import read_table
 from fsdr_gpu._tables.targets import Targets, refuse_reordered_index
 
@@ -27,7 +27,8 @@ class Survey:
 
     n_rows: int  # of X
     counts: dict[Hashable, int]  # of y
-    past_index: int  # a number past its integer index
+    past_index: int = 0  # a number past its integer index
+    index_gap: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable]) -> Pick:
     """Copy out a partition's rows of the given classes, if X and y are of one length."""
     rare = dict.fromkeys(labels)
     if len(X) != len(y) or len(y) == 0:
-        return Pick(rare, Survey(len(X), tally(y), 0))
+        return Pick(rare, Survey(len(X), tally(y)))
     refuse_reordered_index(X, y)
     found = Targets.read(y).labels()
     for label in found.counts.keys() & rare.keys():
         rows = to_host(found.rows(label))
         rare[label] = rows_of(X, rows), rows, rows_of(y, rows[:1])
     past_index = int(X.index.max()) + 1 if _has_integer_index(X) else 0
-    return Pick(rare, Survey(len(X), found.counts, past_index))
+    return Pick(rare, Survey(len(X), found.counts, past_index, index_gap(X, y)))
 
 
 def fit(

@@ -62,11 +62,11 @@ class RareClass:
 
     def new_rows(self, n_rows: int) -> NewRows:
         """The next `n_rows` of this class's stream."""
-        self._n_calls += 1
+        call = self._n_calls = self._n_calls + 1
         if self._planner is None or self._n_planned + n_rows > self._planner.capacity:
-            self._planner, self._n_planned = self.planner(n_rows, self._n_calls), 0
+            self._planner, self._n_planned = self.planner(n_rows, call), 0
         self._n_planned += n_rows
-        return self.rows_from(self._planner, n_rows, self._n_calls)
+        return self.rows_from(self._planner, n_rows, call)
 
     def planner(self, n_rows: int, *branch: int) -> Planner:
         """A planner for `n_rows` on the table's device, fixed by `branch`."""

@@ -121,6 +121,14 @@ def stack(parts: Sequence[Any]) -> Any:
     return dd.dispatch.concat(parts, uniform=True) if is_pandas else concat(parts)
 
 
+def index_gap(X: Any, y: Any) -> int:
+    """The sum of hashes of a partition's index in X, less that in y, modulo 2**64."""
+    if not (hasattr(X, "iloc") and hasattr(y, "iloc")) or X.index.equals(y.index):
+        return 0
+    in_X, in_y = (int(pd.util.hash_pandas_object(part.index).sum()) for part in (X, y))
+    return (in_X - in_y) % 2**64
+
+
 def worker_memory(like: Any) -> int:
     """Bytes that one task may use: a worker's limit on a cluster, or else the device's memory."""
     try:

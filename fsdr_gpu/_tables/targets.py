@@ -94,11 +94,15 @@ def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
         return
     if X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
         return
-    msg = (
+    raise reordered_index(name)
+
+
+def reordered_index(name: str = "y") -> ValueError:
+    """The error for an index that pairs rows otherwise than their positions do."""
+    return ValueError(
         f"The index of {name} holds the same labels as that of X, in another order. To pair rows "
         f"by label, pass {name}.loc[X.index]; to pair them by position, pass {name}.to_numpy()."
     )
-    raise ValueError(msg)
 
 
 def _refuse_unreadable(y: Any) -> None:

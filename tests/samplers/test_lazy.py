@@ -181,6 +181,18 @@ def test_parquet_partitions_that_dask_merges_stay_paired_with_their_labels(tmp_p
     assert output["label"].tolist() == [*y, *[1] * 1600]
 
 
+@pytest.mark.parametrize("index", [np.arange(240), np.arange(240).astype(str)])
+def test_labels_with_the_same_index_in_other_partitions_are_refused(index):
+    X, y = blobs()
+    frame = dd.from_pandas(pd.DataFrame(X, index), npartitions=3, sort=False)
+    labels = pd.Series(y, frame.index.compute())
+
+    with pytest.raises(ValueError, match="same labels as that of X, in another order"):
+        FSDRSMOTE().fit_resample(frame, labels[::-1].iloc[np.r_[0:80, 160:240, 80:160]])
+    unrelated = pd.Series(y, np.arange(240) + 1000)
+    assert FSDRSMOTE().fit(frame, unrelated).sampling_strategy_ == {1: 160}
+
+
 REORDERINGS = {
     "join": lambda frame: frame.drop(columns="label").merge(frame[["id", "label"]], on="id"),
     "shuffle": lambda frame: frame.shuffle("id", ignore_index=True),
