@@ -111,7 +111,9 @@ def compare(
         )
         for name, fold in runs
     )
-    progress = tqdm(results, "compare", len(runs), False, unit="fit", delay=SECONDS_BEFORE_PROGRESS)
+    progress = tqdm(
+        results, total=len(runs), unit="fit", leave=False, delay=SECONDS_BEFORE_PROGRESS
+    )
     scores = pd.DataFrame(runs, columns=["method", "fold"]).join(pd.DataFrame(list(progress)))
     return Comparison(scores, [list(counts)[place] for place in scored])
 

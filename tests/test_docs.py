@@ -48,9 +48,9 @@ def test_page(page):
         if kind == "python":
             exec(code, names)
         else:
-            session = doctest.DocTestParser().get_doctest(code, names, page, None, 0)
-            assert doctest.DocTestRunner().run(session, clear_globs=False).failed == 0
-            names = session.globs
+            example = doctest.DocTestParser().get_doctest(code, names, page, None, 0)
+            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
+            names = example.globs
 
 
 def test_quickstart(run_example):
