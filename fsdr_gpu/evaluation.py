@@ -18,7 +18,7 @@ from fsdr_gpu._evaluation.metrics import host_array, score
 from fsdr_gpu._extras import needs_extra
 from fsdr_gpu._samplers.estimators import seeded_clone
 from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
-from fsdr_gpu._samplers.parameters import is_count, root_seed
+from fsdr_gpu._samplers.parameters import is_count, is_instance_with, root_seed
 from fsdr_gpu._samplers.smote import SMOTE
 from fsdr_gpu._tables.dataset import Dataset
 from fsdr_gpu._tables.reading import read_table, refuse_dask
@@ -120,7 +120,7 @@ def compare(
 
 def _methods(samplers: Any, estimator: Any) -> dict[str, Any]:
     """The classifiers to compare, by name."""
-    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+    if not is_instance_with(estimator, "get_params"):
         msg = f"estimator must be a scikit-learn classifier instance, not {estimator!r}."
         raise TypeError(msg)
     methods = {"No resampling": estimator}
@@ -128,7 +128,7 @@ def _methods(samplers: Any, estimator: Any) -> dict[str, Any]:
     if weights := [name for name in parameters if name.rpartition("__")[2] == "class_weight"]:
         methods["Class weights"] = clone(estimator).set_params(**dict.fromkeys(weights, "balanced"))
     for name, sampler in _named([FSDRSMOTE(), SMOTE()] if samplers is None else samplers):
-        if not hasattr(sampler, "fit_resample") or isinstance(sampler, type):
+        if not is_instance_with(sampler, "fit_resample"):
             msg = f"samplers must hold instances with fit_resample, not {sampler!r}."
             raise TypeError(msg)
         if name in methods:

@@ -22,7 +22,7 @@ EXPERIMENTS = {
     )
 }
 QUICK_TASKS = ["Hayes-Roth", "Haberman"]
-QUICK = Effort(folds=2, trees=5, search_folds=2, search_trees=2)
+QUICK = Effort(folds=2, trees=5, search_folds=2, search_trees=2, seeds=2)
 RESULTS = Path(__file__).parents[1] / "results"
 
 

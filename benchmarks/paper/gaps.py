@@ -15,7 +15,6 @@ from benchmarks.paper.study import Study
 from benchmarks.paper.tables import Tables, published
 
 FAR = 0.03
-N_SEEDS = 10
 # What the paper leaves open, or prints otherwise.
 READINGS = [{"extrapolate": True}, {"standardize": True}, {"n_clusters": 3}, {"std_factor": 2}]
 
@@ -29,7 +28,7 @@ def gaps(study: Study) -> Tables:
         for reading in [{}, *READINGS * (method == OURS)]:
             runs = Parallel(study.n_jobs)(
                 delayed(_leaking_f1)(task, method, reading, seed, study.effort)
-                for seed in range(N_SEEDS if study.effort == Effort() else 2)
+                for seed in range(study.effort.seeds)
             )
             f1, n_removed = np.transpose(runs)
             rows.append(

@@ -47,6 +47,7 @@ class Effort:
     trees: int = 100
     search_folds: int = 3
     search_trees: int = 25
+    seeds: int = 10  # where a spread is measured
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ PUBLISHED = "leaking, as published"
 
 
 def published() -> pd.DataFrame:
-    """The paper's Table 3, in the form of `Study.scores`."""
+    """The paper's Table 3, with the columns of `Study.scores`. It gives no AUC."""
     table = pd.read_csv(Path(__file__).with_name("published_table3.csv"), index_col=[0, 1])
     by_method = table.rename_axis(columns="method").stack().unstack("metric")
-    return by_method.reset_index().assign(protocol=PUBLISHED)
+    return by_method.reset_index().assign(roc_auc=float("nan"))
 
 
 def points(scores: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
@@ -71,7 +71,7 @@ def table4(study: Study) -> Tables:
 def _forest_scores(study: Study) -> dict[str, pd.DataFrame]:
     printed = published().set_index(["task", "method"]).loc[study.tasks, SAMPLERS, :]
     return {
-        PUBLISHED: printed.reset_index().assign(roc_auc=float("nan")),
+        PUBLISHED: printed.reset_index(),
         LEAKING: study.scores([LEAKING], SAMPLERS),
         IN_FOLDS: study.scores([IN_FOLDS], [NONE, *SAMPLERS]),
     }

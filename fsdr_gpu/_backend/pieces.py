@@ -96,7 +96,7 @@ def serial_blas() -> Iterator[None]:
 def _set_blas_threads(counts: Sequence[int]) -> None:
     for library, count in zip(_blas().lib_controllers, counts, strict=True):
         library.set_num_threads(count)
-    # threadpoolctl now ignores all other threads, until this one leaves a block of limits.
+    # After a change, threadpoolctl ignores other threads until this one leaves a block of limits.
     with _no_libraries().limit():
         pass
 

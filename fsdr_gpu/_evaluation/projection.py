@@ -17,7 +17,8 @@ class Projection:
     """The numeric columns of `table` if it has at most two, or else its principal components."""
 
     def __init__(self, table: Table, is_categorical: HostArray, *, standardize: bool) -> None:
-        self._positions = TableGeometry.of(table, is_categorical).positions
+        geometry = TableGeometry.of(table, is_categorical)
+        self._positions = geometry.positions
         if len(self._positions) == 0:
             msg = "X has no numeric column, so its rows cannot be placed in a picture."
             raise ValueError(msg)
@@ -28,7 +29,7 @@ class Projection:
             ]
             self.axis_names = [*map(str, names), ""][:2]
             return
-        values = self._numbers(table)
+        values = _host_floats(geometry)
         # PCA's own centring loses the digits of rows that lie far from the origin.
         scaler = StandardScaler(with_mean=not scipy.sparse.issparse(values), with_std=standardize)
         self._pca = make_pipeline(scaler, PCA(2, random_state=0)).fit(values)
@@ -36,18 +37,14 @@ class Projection:
 
     def of_rows(self, table: Table) -> HostArray:
         """A point for each row that has no infinite value."""
-        return self._project(self._numbers(table))
+        # Other rows of an object column may look numeric where the first ones did not.
+        is_left_out = np.isin(np.arange(table.n_columns), self._positions, invert=True)
+        return self._project(_host_floats(TableGeometry.of(table, is_left_out)))
 
     def of_centres(self, centres: HostArray) -> HostArray:
         """A point for each row of a matrix that is as wide as the table."""
         # A sparse class's centres have no value in the columns that it leaves empty.
         return self._project(np.nan_to_num(centres[:, self._positions].astype(np.float64)))
-
-    def _numbers(self, table: Table) -> Any:
-        # Other rows of an object column may look numeric where the first ones did not.
-        is_left_out = np.isin(np.arange(table.n_columns), self._positions, invert=True)
-        values = TableGeometry.of(table, is_left_out).in_input_units()
-        return values if scipy.sparse.issparse(values) else to_host(values).astype(np.float64)
 
     def _project(self, values: Any) -> HostArray:
         if values.shape[0] == 0:
@@ -56,3 +53,8 @@ class Projection:
             return self._pca.transform(values)
         values = values.toarray() if scipy.sparse.issparse(values) else values
         return np.pad(values, ((0, 0), (0, 2 - values.shape[1])))
+
+
+def _host_floats(geometry: TableGeometry) -> Any:
+    values = geometry.in_input_units()
+    return values if scipy.sparse.issparse(values) else to_host(values).astype(np.float64)

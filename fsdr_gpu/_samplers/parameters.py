@@ -21,12 +21,17 @@ def is_count(value: Any, least: int = 1) -> bool:
     return is_number(value) and isinstance(value, numbers.Integral) and int(value) >= least
 
 
+def is_instance_with(value: Any, method: str) -> bool:
+    """Whether `value` has `method` and is not a class."""
+    return hasattr(value, method) and not isinstance(value, type)
+
+
 def _is_text(value: Any, *options: str) -> bool:
     return isinstance(value, str) and value in options
 
 
 def _is_estimator(value: Any, method: str) -> bool:
-    return value is None or (hasattr(value, method) and not isinstance(value, type))
+    return value is None or is_instance_with(value, method)
 
 
 Rule = tuple[Callable[[Any], bool], str]

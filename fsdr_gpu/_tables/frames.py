@@ -81,9 +81,9 @@ class FrameTable(Table):
         parents = addition.renderer.parents
         assert isinstance(parents, FrameTable)
         copied = [i for i in range(self.n_columns) if i not in rendered or i in nullable]
-        copies = parents.frame[:, copied]
+        copies: Any = {}
         if copied:
-            copies = nw.maybe_reset_index(copies[to_host(anchors)])
+            copies = nw.maybe_reset_index(parents.frame[:, copied][to_host(anchors)])
 
         columns = {}
         for position, name in enumerate(self.frame.columns):

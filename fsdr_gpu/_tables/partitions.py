@@ -72,8 +72,6 @@ class Partitions:
 
     def recut(self, lengths: Sequence[int], wanted: Sequence[int]) -> list[Lazy]:
         """The rows, now in partitions of `lengths`, in partitions of the `wanted` lengths."""
-        if list(lengths) == list(wanted):
-            return self.parts
         starts = np.array([0, *accumulate(lengths)])
         parts = []
         for start, stop in pairwise([0, *accumulate(wanted)]):

@@ -20,7 +20,7 @@ def test_the_papers_table_3_gives_its_table_4(metric):
 
 
 def test_the_papers_table_3_gives_its_means():
-    means = points(published().assign(roc_auc=np.nan), "method").loc["FSDRSMOTE"]
+    means = points(published(), "method").loc["FSDRSMOTE"]
     np.testing.assert_allclose(means, [93.31, 93.16, 86.53], atol=0.005)
 
 
