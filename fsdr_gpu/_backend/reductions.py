@@ -15,6 +15,8 @@ Operation = Literal["sum", "min", "max"]
 FOLD_DEPTH = 64
 # Rows with fewer cells than this for each one wanted are quicker to partition.
 CELLS_PER_PASS = 12
+# This many passes of NumPy's `argmin` cost about as much as its `argpartition`.
+MAX_PASSES = 100
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -78,7 +80,8 @@ def argsmallest(matrix: Array, k: int) -> Array:
     """Columns of the `k` smallest cells of each row of floats, in no set order."""
     if is_torch_array(matrix):
         return matrix.topk(k, dim=1, largest=False, sorted=False).indices
-    if on_host(matrix) and matrix.shape[0] >= 16 and matrix.shape[1] >= CELLS_PER_PASS * k:
+    is_few = k <= min(matrix.shape[1] // CELLS_PER_PASS, MAX_PASSES)
+    if is_few and on_host(matrix) and matrix.shape[0] >= 16:
         return _repeated_argmin(matrix, k)
     if on_host(matrix) or is_cupy_array(matrix):
         return matrix.argpartition(k - 1, axis=1)[:, :k]
@@ -86,7 +89,6 @@ def argsmallest(matrix: Array, k: int) -> Array:
 
 
 def _repeated_argmin(matrix: HostArray, k: int) -> HostArray:
-    """A pass of NumPy's `argmin` costs about a fiftieth of its `argpartition`."""
     left = np.minimum(matrix, np.finfo(matrix.dtype).max, order="C")  # infinity marks a taken cell
     row_starts = np.arange(len(left)) * left.shape[1]
     columns = np.empty((k, len(left)), np.intp)
