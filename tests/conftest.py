@@ -1,5 +1,7 @@
 """The `backend` fixture runs a test on every array library, device and route on this machine."""
 
+import re
+import sys
 from importlib.util import find_spec
 
 import array_api_strict
@@ -8,8 +10,11 @@ import numpy as np
 import pytest
 
 from fsdr_gpu._backend.devices import move
+from tests import cupy_on_host
 
 matplotlib.use("Agg")
+# The search for doctests would import these, which need CuPy or replace CUDA.
+collect_ignore = ["cudf_stand_in.py", "cupy_on_host"]
 
 
 def placeholders():
@@ -36,6 +41,31 @@ ROUTES = ["numpy"] + [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--allowed-skips", metavar="REGEX", help="fail on a skip for any other reason")
+
+
+def pytest_configure():
+    if cupy_on_host.is_installed() and "cupy" not in PLACEHOLDERS:
+        raise pytest.UsageError('cupy_on_host needs CuPy: pip install ".[cupy-on-host]"')
+
+
+def pytest_itemcollected(item):
+    """Let `-k cupy` select each test that needs CuPy, whatever its name."""
+    if "cupy" in getattr(item, "fixturenames", ()):
+        item.extra_keyword_matches.add("cupy")
+
+
+def pytest_sessionfinish(session):
+    if (allowed := session.config.getoption("--allowed-skips")) is None:
+        return
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    for report in terminal.stats.get("skipped", ()):
+        if not re.search(allowed, reason := report.longrepr[2]):
+            terminal.write_line(f"{report.nodeid} had to run. {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_report_header():
     return f"backends: {', '.join(ROUTES)}"
 
@@ -56,6 +86,8 @@ class Backend:
 @pytest.fixture(params=ROUTES)
 def backend(request, monkeypatch):
     name, _, route = request.param.partition("-")
+    if name not in PLACEHOLDERS:
+        pytest.skip(f"needs {name}")
     if route == "device":
         monkeypatch.setattr("fsdr_gpu._samplers.rare_class.MAX_HOST_FIT_ROWS", 0)
         # CPU tensors then stay tensors, and run the code that CUDA tensors do.
@@ -67,3 +99,20 @@ def backend(request, monkeypatch):
 def library(request):
     """Like `backend`, for code below the samplers, which has no routes."""
     return Backend(request.param)
+
+
+@pytest.fixture
+def cupy():
+    """The CuPy module, with a GPU or `cupy_on_host` as its device."""
+    if "cupy" not in PLACEHOLDERS:
+        pytest.skip("needs CuPy with a GPU, or -p tests.cupy_on_host")
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def cudf(cupy, monkeypatch):
+    """A stand-in for the cuDF module, which narwhals and the package take for the real one."""
+    from tests import cudf_stand_in
+
+    monkeypatch.setitem(sys.modules, "cudf", cudf_stand_in)
+    return cudf_stand_in

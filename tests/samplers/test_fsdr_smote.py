@@ -109,11 +109,8 @@ def test_missing_cuml_says_how_to_install_it(monkeypatch):
         FSDRSMOTE(clusterer="cuml").fit(*blobs())
 
 
-def test_cuml_is_called_with_cupy_rows_and_its_own_keywords(backend, monkeypatch):
+def test_cuml_is_called_with_cupy_rows_and_its_own_keywords(backend, cupy, monkeypatch):
     """A stand-in with cuML's signature checks our side of the call, not cuML."""
-    if backend.name not in ("cupy", "cuda") or not find_spec("cupy"):
-        pytest.skip("needs CuPy and a GPU")
-    import cupy
 
     class StandIn:
         __module__ = "cuml.cluster.kmeans"

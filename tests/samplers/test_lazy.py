@@ -129,15 +129,13 @@ def test_a_lazy_fit_samples_and_pickles_but_has_no_per_row_attributes():
         _ = sampler.sample_indices_
 
 
-def test_cupy_chunks_stay_on_the_gpu(library):
-    if library.name != "cupy":
-        pytest.skip("needs CuPy and a GPU")
+def test_cupy_chunks_stay_on_the_gpu(cupy):
     sampler = FSDRSMOTE(random_state=0)
-    table = da.from_array(library(X), (1000, 3), asarray=False)
-    X_out, y_out = dask.compute(*sampler.fit_resample(table, da.from_array(library(y), 700)))
-    assert library.holds(X_out)
+    table = da.from_array(cupy.asarray(X), (1000, 3), asarray=False)
+    X_out, y_out = dask.compute(*sampler.fit_resample(table, da.from_array(cupy.asarray(y), 700)))
+    assert isinstance(X_out, cupy.ndarray)
     assert np.bincount(host(y_out)).tolist() == [6000] * 3
-    assert_same_models(sampler, library(X), library(y))
+    assert_same_models(sampler, cupy.asarray(X), cupy.asarray(y))
 
 
 def test_problems_surface_at_the_call():
