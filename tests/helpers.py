@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fsdr_gpu
-from benchmarks.datasets import TASKS
+from benchmarks.datasets import TASKS, load_dataset
 from fsdr_gpu._backend.devices import to_host as host
 
 ADDING = [
@@ -40,11 +40,17 @@ def new_rows(sampler, X, y, backend=np.asarray):
     return host(sampler.fit_resample(backend(X), backend(y))[0])[len(X) :]
 
 
-def load_task(name):
-    """One of the paper's tasks. Tests never download."""
+def load_data(name):
+    """One of the paper's datasets, with all its classes. Tests never download."""
     folder = os.environ.get("FSDR_DATA")
-    if folder is None or not Path(folder, f"{TASKS[name].dataset}.csv.gz").exists():
+    if folder is None or not Path(folder, f"{name}.csv.gz").exists():
         pytest.skip("set FSDR_DATA to the folder with the paper's datasets")
+    return load_dataset(name)
+
+
+def load_task(name):
+    """One of the paper's tasks, if its dataset is on disk."""
+    load_data(TASKS[name].dataset)
     return TASKS[name].load()
 
 

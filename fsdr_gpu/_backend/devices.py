@@ -1,13 +1,22 @@
 """Which library and device an array belongs to, and how it gets to another."""
 
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
-from array_api_compat import array_namespace, is_cupy_array, is_torch_array
+from array_api_compat import (
+    array_namespace,
+    is_array_api_obj,
+    is_cupy_array,
+    is_dask_array,
+    is_torch_array,
+)
+from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
 Array: TypeAlias = Any
 DType: TypeAlias = Any
@@ -28,6 +37,22 @@ def on_host(array: Array) -> bool:
     return isinstance(array, np.ndarray)
 
 
+def is_cudf(data: Any) -> bool:
+    """Whether `data` is a cuDF frame, series or index."""
+    return is_cudf_dataframe(data) or is_cudf_series(data) or is_cudf_index(data)
+
+
+def refuse_device_sparse(data: Any, name: str) -> None:
+    """Raise for a sparse matrix of CuPy, which NumPy would take for a single object."""
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    if sparse is not None and sparse.issparse(data):
+        msg = (
+            f"{name} is a sparse matrix on a GPU, which is not supported. Use its .toarray() to "
+            "stay on the GPU, or, for an X in memory, its .get() to get a SciPy sparse matrix."
+        )
+        raise TypeError(msg)
+
+
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
     return _NUMPY if isinstance(array, np.ndarray) else array_namespace(array)
@@ -35,6 +60,9 @@ def namespace(array: Array) -> Any:
 
 def placeholder(array: Array) -> Array:
     """An empty array that stands for the library and device of `array` and holds no data."""
+    if is_cupy_array(array):  # array-api-compat ignores `device` when it creates a CuPy array
+        with array.device:
+            return namespace(array).empty(0)
     return namespace(array).empty(0, device=array.device)
 
 
@@ -46,9 +74,20 @@ def arange(stop: int, like: Array) -> Array:
 def widest_float(like: Array) -> DType:
     """float64, or float32 on a device that has nothing wider."""
     xp = namespace(like)
-    if is_torch_array(like):
-        return xp.float32 if like.device.type == "mps" else xp.float64
-    return xp.float64
+    if on_host(like) or is_cupy_array(like):
+        return xp.float64
+    floats = xp.__array_namespace_info__().dtypes(device=like.device, kind="real floating")
+    return floats.get("float64", xp.float32)
+
+
+def signed_view(array: Array) -> Array:
+    """The same bits in a dtype that can be indexed and sorted, though not in the same order.
+
+    On CUDA, PyTorch does little more than copy, cast and compare uint16, uint32 and uint64.
+    """
+    if is_torch_array(array) and not array.dtype.is_signed and array.itemsize > 1:
+        return array.view(getattr(namespace(array), f"int{8 * array.itemsize}"))
+    return array
 
 
 def workable(array: Array) -> Array:
@@ -76,17 +115,33 @@ def to_host(array: Array) -> HostArray:
     if is_torch_array(array):
         lacks_numpy_dtype = array.dtype == namespace(array).bfloat16
         return (array.float() if lacks_numpy_dtype else array).numpy(force=True)
+    if is_cudf(array):
+        return array.to_numpy()
     return np.from_dlpack(array, device="cpu")
 
 
+def as_scalar(value: Any) -> Any:
+    """A 0-d array of any library, such as `y.sum()`, as a NumPy scalar; any other value as is."""
+    is_array = not isinstance(value, np.generic | type) and is_array_api_obj(value)
+    return (
+        to_host(value)[()] if is_array and value.ndim == 0 and not is_dask_array(value) else value
+    )
+
+
 def move(array: Array, like: Array) -> Array:
-    """`array` in the library and on the device of `like`, copied only if it is elsewhere."""
+    """`array` in the library and on the device of `like`, copied only if it is elsewhere.
+
+    float64 becomes float32 on a device that has nothing wider.
+    """
     if isinstance(like, np.ndarray):
         return array if isinstance(array, np.ndarray) else to_host(array)
     xp = namespace(like)
     if namespace(array) is xp and array.device == like.device:
         return array
-    return xp.asarray(to_host(array), device=like.device)
+    cells = to_host(array)
+    if cells.dtype == np.float64 and widest_float(like) != xp.float64:
+        cells = cells.astype(np.float32)
+    return xp.asarray(cells, device=like.device)
 
 
 def move_fields(record: Record, like: Array) -> Record:
@@ -100,19 +155,35 @@ def to_cupy(array: Array) -> Array:
     """`array` as a CuPy array, sharing its memory if it is on a GPU already."""
     import cupy
 
+    if is_torch_array(array) and array.is_cuda:
+        # Unlike the CUDA array interface, DLPack waits for the stream that is writing the tensor.
+        with active_device(array):
+            return cupy.from_dlpack(array)
     return cupy.asarray(array if hasattr(array, "__cuda_array_interface__") else to_host(array))
 
 
 def from_cupy(array: Array, like: Array) -> Array:
     """A CuPy array moved to where `like` is, without leaving the GPU if `like` is on it."""
     if is_torch_array(like) and like.is_cuda:
-        return namespace(like).from_dlpack(array)
+        return namespace(like).from_dlpack(array).to(like.device)
     return move(array, like)
 
 
 def active_device(like: Array) -> AbstractContextManager[Any]:
-    """A context in which new work goes to the device of `like`, which matters with several GPUs."""
+    """A context in which new work goes to the device of `like`, and keeps its precision."""
+    if is_torch_array(like):
+        return _torch_device(like)
     return like.device if is_cupy_array(like) else nullcontext()
+
+
+@contextmanager
+def _torch_device(like: Array) -> Iterator[None]:
+    import torch
+
+    # The caller's autocast would compute distances in 16 bits, where they blur or overflow.
+    gpu = torch.cuda.device(like.device) if like.is_cuda else nullcontext()
+    with gpu, torch.autocast(like.device.type, enabled=False):
+        yield
 
 
 def total_memory(like: Array) -> int:

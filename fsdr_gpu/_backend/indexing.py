@@ -6,7 +6,15 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._backend import kernels
-from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, on_host
+from fsdr_gpu._backend.devices import (
+    Array,
+    HostArray,
+    arange,
+    move,
+    namespace,
+    on_host,
+    signed_view,
+)
 from fsdr_gpu._backend.pieces import slices, thread_count
 
 # A temporary of this size stays in cache, and is large enough that threads seldom trade the GIL.
@@ -21,8 +29,10 @@ def take(array: Array, rows: Array) -> Array:
     if isinstance(array, np.ndarray):
         # NumPy's take is the faster one, but it first copies the whole of a strided array.
         return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
-    if is_cupy_array(array) or is_torch_array(array):
+    if is_cupy_array(array):
         return array[rows]
+    if is_torch_array(array):
+        return signed_view(array)[rows].view(array.dtype)
     xp = namespace(array)
     taken = xp.take(array, xp.reshape(rows, (-1,)), axis=0)
     return xp.reshape(taken, (*rows.shape, *array.shape[1:]))
@@ -32,6 +42,8 @@ def take_columns(matrix: Array, columns: HostArray) -> Array:
     """`matrix[:, columns]` for ascending `columns`; `matrix` itself where that is all of them."""
     if len(columns) == matrix.shape[1]:
         return matrix
+    if is_torch_array(matrix):
+        return signed_view(matrix).index_select(1, move(columns, matrix)).view(matrix.dtype)
     return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
 
 
@@ -47,7 +59,7 @@ def take_along_rows(matrix: Array, columns: Array) -> Array:
 def put(array: Array, rows: Array, values: Array) -> None:
     """`array[rows] = values` for 1-D `rows`. Of values for a repeated index, any may win."""
     if on_host(array) or is_cupy_array(array) or is_torch_array(array):
-        array[rows] = values
+        signed_view(array)[rows] = signed_view(values)
         return
     xp = namespace(array)
     if rows.shape[0] == 0:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from fsdr_gpu._backend.devices import Array, HostArray, active_device, total_memory
+from fsdr_gpu._backend.devices import Array, HostArray, active_device, as_scalar, total_memory
 from fsdr_gpu._backend.pieces import working_on
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._samplers.lineage import Provenance, Recipe
@@ -115,6 +115,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             The new rows alone, in the types and on the device of the fitted data.
         """
         classes = self._classes_to_sample()
+        n, label = as_scalar(n), as_scalar(label)
         if not is_count(n, 0):
             msg = f"n must be an integer of at least 0, not {n!r}."
             raise ValueError(msg)
@@ -142,7 +143,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             As from `sample`.
         """
         classes = self._classes_to_sample()
-        if not is_count(batch_size):
+        if not is_count(as_scalar(batch_size)):
             msg = f"batch_size must be an integer of at least 1, not {batch_size!r}."
             raise ValueError(msg)
         totals = {label: self.sampling_strategy_[label] for label in classes}

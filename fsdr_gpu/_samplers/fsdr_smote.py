@@ -120,7 +120,8 @@ class FSDRSMOTE(Sampler):
         self, rare: ClassInput, kept: Array, centred: Array, scale: Array | None
     ) -> tuple[Array, int]:
         n_rows, n_varying = kept.shape
-        wanted = auto_cluster_count(n_rows) if self.n_clusters == "auto" else int(self.n_clusters)
+        is_auto = isinstance(self.n_clusters, str)
+        wanted = auto_cluster_count(n_rows) if is_auto else int(self.n_clusters)
         n_clusters = min(wanted, n_rows) if n_varying else 1
         if self.clusterer is None or n_rows == 1 or n_varying == 0:
             return kmeans(centred, n_clusters, rare.seed.stream(kept)), n_clusters

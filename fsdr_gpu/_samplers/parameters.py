@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fsdr_gpu._backend.devices import as_scalar
 from fsdr_gpu._backend.random import Seed
 
 
@@ -72,14 +73,14 @@ RULES: dict[str, Rule] = {
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     """Raise for the first parameter that breaks its rule."""
     for name, value in parameters.items():
-        if name in RULES and not RULES[name][0](value):
+        if name in RULES and not RULES[name][0](as_scalar(value)):
             msg = f"{name} must be {RULES[name][1]}, not {value!r}."
             raise ValueError(msg)
 
 
 def root_seed(random_state: Any) -> Seed:
     """The seed of one fit. A generator advances; None draws on NumPy's global state."""
-    if is_count(random_state, 0):
+    if is_count(as_scalar(random_state), 0):
         return Seed(int(random_state))
     if isinstance(random_state, np.random.Generator):
         return Seed(int(random_state.integers(2**63)))

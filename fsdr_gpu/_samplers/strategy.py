@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from fsdr_gpu._backend.devices import as_scalar
 from fsdr_gpu._samplers.parameters import is_number
 
 NAMES = ("auto", "minority", "not minority", "not majority", "all")
@@ -19,8 +20,10 @@ def rows_to_add(strategy: Any, counts: dict[Hashable, int], y: Any) -> dict[Hash
             msg = f"A callable sampling_strategy must return a dict, not {strategy!r}."
             raise TypeError(msg)
     if isinstance(strategy, Mapping):
-        return _to_final_counts(strategy, counts)
+        wanted = {as_scalar(label): as_scalar(final) for label, final in strategy.items()}
+        return _to_final_counts(wanted, counts)
 
+    strategy = as_scalar(strategy)
     majority, minority = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
     largest = counts[majority]
     if is_number(strategy) and 0 < strategy <= 1:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from array_api_compat import is_array_api_obj, is_writeable_array
 
-from fsdr_gpu._backend.devices import Array, move, namespace, placeholder, workable
+from fsdr_gpu._backend.devices import Array, active_device, move, namespace, placeholder, workable
 from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.pieces import copying_jobs, run_jobs
 from fsdr_gpu._tables.render import NewRows, writing_jobs
@@ -61,7 +61,8 @@ class ArrayTable(Table):
         return self.n_columns * getattr(self.cells, "itemsize", 1)
 
     def take(self, rows: Array) -> Self:
-        return self._holding(take(self.cells, move(rows, self.like)))
+        with active_device(self.like):  # y may be on another GPU than X
+            return self._holding(take(self.cells, move(rows, self.like)))
 
     def blocks(self) -> list[Block]:
         return [Block(np.arange(self.n_columns), self.cells)]
@@ -74,12 +75,13 @@ class ArrayTable(Table):
 
     def with_repeats(self, repeats: Sequence[tuple[Self, int]]) -> Self:
         """This table, followed by copies of one-row tables: (row, how many) for each."""
-        out = self._allocate(sum(count for _, count in repeats))
-        out[: self.n_rows, :] = self.cells
-        done = self.n_rows
-        for row, count in repeats:
-            out[done : done + count, :] = row.cells
-            done += count
+        with active_device(self.like):
+            out = self._allocate(sum(count for _, count in repeats))
+            out[: self.n_rows, :] = self.cells
+            done = self.n_rows
+            for row, count in repeats:
+                out[done : done + count, :] = row.cells
+                done += count
         return self._holding(out)
 
     def native(self) -> Any:

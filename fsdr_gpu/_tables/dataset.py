@@ -31,7 +31,8 @@ class Dataset:
 
     def rows(self, label: Hashable) -> Array:
         """The rows of a class, on the table's device."""
-        return move(self.labels.rows(label), self.table.like)
+        with active_device(self.targets.table.like):
+            return move(self.labels.rows(label), self.table.like)
 
     @cached_property
     def geometry(self) -> TableGeometry:
@@ -41,7 +42,9 @@ class Dataset:
     @cached_property
     def classes(self) -> Array:
         """The class of each row of `geometry`, as its place among the sorted labels."""
-        return take(move(self.labels.numbered(), self.table.like), self.geometry.rows)
+        with active_device(self.targets.table.like):
+            numbered = self.labels.numbered()
+        return take(move(numbered, self.table.like), self.geometry.rows)
 
 
 def refuse_bad_shapes(n_rows: int, n_columns: int, n_labels: int) -> None:

@@ -56,20 +56,24 @@ class FrameTable(Table):
     def _block(self, dtype: np.dtype[Any], positions: list[int]) -> Block:
         frame = self.frame[:, positions]
         missing = None
-        if any(frame.null_count().row(0)):
-            missing = self._matrix(frame.select(nw.all().is_null()))
+        if any(column.null_count() for column in frame.iter_columns()):
+            missing = self._matrix(frame.select(nw.all().is_null()), np.dtype(bool))
             frame = frame.select(nw.all().fill_null(dtype.type(0).item()))
-        return Block(np.array(positions), self._matrix(frame), missing)
+        return Block(np.array(positions), self._matrix(frame, dtype), missing)
 
-    def _matrix(self, frame: nw.DataFrame[Any]) -> Array:
-        cells = frame.to_native().to_cupy() if frame.implementation.is_cudf() else frame.to_numpy()
+    def _matrix(self, frame: nw.DataFrame[Any], dtype: np.dtype[Any]) -> Array:
+        if not frame.implementation.is_cudf():
+            return np.ascontiguousarray(frame.to_numpy())
+        # Without both arguments cuDF hands a nullable dtype such as Int64 to CuPy, which raises.
+        cells = frame.to_native().to_cupy(dtype=dtype, copy=True)
         return namespace(cells).ascontiguousarray(cells)
 
     def _render(self, addition: NewRows) -> nw.DataFrame[Any]:
         xp, n_rows = namespace(self.like), addition.n_rows
         # Stored column by column, so that the frame can adopt each one without a copy.
-        buffers = [xp.empty((len(group), n_rows), dtype) for dtype, group in self._groups.items()]
-        anchors = xp.empty(n_rows, np.int64)
+        groups = self._groups.items()
+        buffers = [xp.empty((len(group), n_rows), dtype=dtype) for dtype, group in groups]
+        anchors = xp.empty(n_rows, dtype=np.int64)
         run_jobs(writing_jobs([addition], [buffer.T for buffer in buffers], anchors), self.like)
 
         rendered: dict[int, Array] = {}
@@ -81,20 +85,29 @@ class FrameTable(Table):
         parents = addition.renderer.parents
         assert isinstance(parents, FrameTable)
         copied = [i for i in range(self.n_columns) if i not in rendered or i in nullable]
-        copies: Any = {}
+        copies: Any = None
         if copied:
             copies = nw.maybe_reset_index(parents.frame[:, copied][to_host(anchors)])
 
         columns = {}
         for position, name in enumerate(self.frame.columns):
             if position not in rendered:
-                columns[name] = copies[name].to_native()
+                columns[name] = copies.get_column(name).to_native()
                 continue
-            column = nw.new_series(name, rendered[position], backend=self.frame.implementation)
+            column = self._new_column(name, rendered[position])
             if position in nullable:
-                column = column.zip_with(~copies[name].is_null(), copies[name])
+                of_anchors = copies.get_column(name)
+                column = column.zip_with(~of_anchors.is_null(), of_anchors)
             columns[name] = column.to_native()
         return self._with_own_schema(nw.from_dict(columns, backend=self.frame.implementation))
+
+    def _new_column(self, name: str, cells: Array) -> nw.Series[Any]:
+        column = nw.new_series(name, cells, backend=self.frame.implementation)
+        if not self.frame.implementation.is_cudf():
+            return column
+        # narwhals has one name for both of cuDF's int64 and Int64.
+        dtype = self.frame.get_column(name).to_native().dtype
+        return nw.from_native(column.to_native().astype(dtype), series_only=True)
 
     def _with_own_schema(self, frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
         """Arrow tables join only if they also agree on nullability and field metadata."""

@@ -71,7 +71,9 @@ def refuse_unusable_values(
 ) -> None:
     """Raise for values that a class cannot be interpolated with. `indices` are its input rows."""
     for group in columns:
-        if not (unusable := out_of(FLOAT64_SPREADS, group)).any():
+        has_float64 = widest_float(group.values) == namespace(group.values).float64
+        spreads = FLOAT64_SPREADS if has_float64 else FLOAT32_SPREADS
+        if not (unusable := out_of(spreads, group)).any():
             continue
         place = int(unusable.argmax())
         column = table.describe_column(group.positions[place])
@@ -85,8 +87,8 @@ def refuse_unusable_values(
         else:
             msg = (
                 f"In class {label!r}, column {column} runs from {group.low[place]:g} to "
-                f"{group.high[place]:g}. Distances need values within {FLOAT64_SPREADS[1]:g} and a "
-                f"spread of {FLOAT64_SPREADS[0]:g} or more: rescale the column, or list it in "
+                f"{group.high[place]:g}. Distances need values within {spreads[1]:g} and a "
+                f"spread of {spreads[0]:g} or more: rescale the column, or list it in "
                 "categorical_features to have it copied."
             )
         raise ValueError(msg)

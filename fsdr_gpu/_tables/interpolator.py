@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Plan
-from fsdr_gpu._backend.devices import Array, DType, HostArray, move, namespace, on_host, to_host
+from fsdr_gpu._backend.devices import Array, DType, HostArray, move, namespace, on_host
 from fsdr_gpu._backend.indexing import concat, interpolate, put_columns, take, take_columns
 from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._tables.columns import Columns, wrapped
@@ -30,20 +30,23 @@ class Interpolator:
         chosen: HostArray,
         geometry: ClassGeometry,
         extra_points: Array | None,
+        like: Array,
         *,
         extrapolates: bool,
     ) -> "Interpolator":
-        """An interpolator for the columns of `group` at the places `chosen`."""
+        """An interpolator for the columns of `group` at the places `chosen`, where `like` is."""
         xp = namespace(geometry.values)
         in_geometry = geometry.positions.searchsorted(group.positions[chosen])
         parts = [geometry.values] if extra_points is None else [geometry.values, extra_points]
         points = concat([take_columns(part, in_geometry) for part in parts])
         has_missing = group.has_missing or (extrapolates and bool(xp.any(xp.isnan(points))))
+        points = move(points, like)  # this can narrow them, and the bounds follow their dtype
         places = tuple(group.places[chosen].tolist())
         if group.integer_limits is None:
             return cls(places, points, has_missing)
         origin = [0] * len(chosen) if group.origin is None else [group.origin[i] for i in chosen]
-        bounds = _offset_bounds(group, chosen, origin, to_host(points[:0, :]).dtype, extrapolates)
+        dtype = np.float32 if points.dtype == namespace(points).float32 else np.float64
+        bounds = _offset_bounds(group, chosen, origin, dtype, extrapolates)
         return cls(
             places,
             points,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._backend.devices import Array, arange, move, namespace, on_host, to_host
+from fsdr_gpu._backend.devices import Array, arange, move, namespace, on_host, signed_view, to_host
 from fsdr_gpu._backend.indexing import flatnonzero, put, take
 
 SAMPLED_LABELS = 31
@@ -27,7 +27,7 @@ class Labels:
         self._others = flatnonzero(codes != self._common)
         rest = take(codes, self._others)
         if rest.shape[0] and not xp.all(rest == rest[0]):
-            order = xp.argsort(_narrowed(rest), stable=True)
+            order = xp.argsort(_narrowed(signed_view(rest)), stable=True)
             self._others, rest = take(self._others, order), take(rest, order)
             starts = [0, *(to_host(flatnonzero(rest[1:] != rest[:-1])) + 1).tolist()]
             found = to_host(take(rest, move(np.array(starts), rest))).tolist()

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._backend.devices import namespace, on_host, total_memory
+from fsdr_gpu._backend.devices import (
+    is_cudf,
+    namespace,
+    on_host,
+    refuse_device_sparse,
+    total_memory,
+)
 from fsdr_gpu._backend.indexing import concat
 from fsdr_gpu._extras import needs_extra
 from fsdr_gpu._tables.reading import is_dask
@@ -18,6 +24,8 @@ with needs_extra("dask", "Dask input"):
     import dask.dataframe as dd
     import distributed
     import pandas as pd
+
+    from fsdr_gpu._backend.dask_transport import enable_transport
 
 Lazy = Any  # a dask.Delayed
 # By default Dask turns object columns into text, which would change the user's data.
@@ -32,6 +40,10 @@ class Partitions:
     """
 
     def __init__(self, data: Any, name: str) -> None:
+        if isinstance(data, da.Array):
+            refuse_device_sparse(da.utils.meta_from_array(data), f"Each chunk of {name}")
+        if is_cudf(data):
+            data = data.to_pandas()
         if isinstance(data, pd.Series | pd.DataFrame):
             with dask.config.set(KEEP_OBJECTS):
                 data = dd.from_pandas(data, npartitions=1, sort=False)
@@ -44,8 +56,15 @@ class Partitions:
             blocks = data.to_delayed(optimize_graph=False).reshape(data.numblocks[0], -1)
             self.parts = list(map(_side_by_side, blocks))
             self.empty = da.utils.meta_from_array(data)
+            enable_transport(self.empty)
         else:
             msg = f"{name} must be a Dask data frame or a dense Dask array, not {data!r}."
+            raise TypeError(msg)
+        if is_cudf(self.empty):
+            msg = (
+                f"{name} has cuDF partitions, which are not supported. Pass {name}.to_dask_array() "
+                f'to keep numbers on the GPU, or {name}.to_backend("pandas") for other columns.'
+            )
             raise TypeError(msg)
 
     def unpaired(self) -> list[Lazy]:

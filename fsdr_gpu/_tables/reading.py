@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from narwhals.dependencies import is_into_series, is_pandas_dataframe
 
-from fsdr_gpu._backend.devices import HostArray
+from fsdr_gpu._backend.devices import HostArray, as_scalar, refuse_device_sparse
 from fsdr_gpu._tables.arrays import ArrayTable
 from fsdr_gpu._tables.frames import FrameTable
 from fsdr_gpu._tables.pandas_frames import PandasTable
@@ -36,6 +36,7 @@ def read_table(X: Any, name: str = "X") -> Table:
         return SparseTable(X)
     if is_pandas_dataframe(X):
         return PandasTable(X)
+    refuse_device_sparse(X, name)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return FrameTable(frame)
@@ -54,7 +55,8 @@ def categorical_mask(features: Any, table: Table) -> HostArray:
     if features is None:
         return mask
     chosen = features.tolist() if hasattr(features, "tolist") else features
-    chosen = [chosen] if isinstance(chosen, str) or not np.iterable(chosen) else list(chosen)
+    chosen = [chosen] if isinstance(chosen, str) or not np.iterable(chosen) else chosen
+    chosen = list(map(as_scalar, chosen))
     if chosen and all(isinstance(item, bool | np.bool) for item in chosen):
         if len(chosen) != table.n_columns:
             msg = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fsdr_gpu._algorithm.plan import Plan, Planner
-from fsdr_gpu._backend.devices import Array, DType, move_fields, namespace, on_host
+from fsdr_gpu._backend.devices import Array, DType, namespace, on_host, widest_float
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.pieces import slices
 from fsdr_gpu._backend.random import Seed, Stream
@@ -39,10 +39,11 @@ class Renderer:
             if copy_binary:
                 is_chosen &= ~group.is_binary()
             if is_chosen.any():
+                chosen = is_chosen.nonzero()[0]
                 interpolator = Interpolator.of(
-                    group, is_chosen.nonzero()[0], geometry, extra_points, extrapolates=extrapolates
+                    group, chosen, geometry, extra_points, parents.like, extrapolates=extrapolates
                 )
-                self.interpolators[group.block].append(move_fields(interpolator, parents.like))
+                self.interpolators[group.block].append(interpolator)
         self.dtype: DType = _same_float(geometry.values, parents.like)
         # Containers that hold the same numbers get the same pieces, and so the same draws.
         cells, least, most = HOST_PIECE if on_host(parents.like) else DEVICE_PIECE
@@ -113,4 +114,4 @@ def writing_jobs(
 def _same_float(values: Array, like: Array) -> DType:
     """The dtype of `values` in the library of `like`."""
     xp = namespace(like)
-    return xp.float32 if values.dtype == namespace(values).float32 else xp.float64
+    return xp.float32 if values.dtype == namespace(values).float32 else widest_float(like)

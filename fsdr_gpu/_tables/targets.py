@@ -15,10 +15,11 @@ from narwhals.dependencies import (
     is_into_dataframe,
     is_into_series,
     is_pandas_dataframe,
+    is_pandas_like_series,
     is_pandas_series,
 )
 
-from fsdr_gpu._backend.devices import Array, namespace, on_host
+from fsdr_gpu._backend.devices import Array, namespace, on_host, refuse_device_sparse
 from fsdr_gpu._tables.arrays import ArrayTable
 from fsdr_gpu._tables.frames import FrameTable
 from fsdr_gpu._tables.labels import Labels, missing_label
@@ -112,6 +113,7 @@ def _refuse_unreadable(y: Any) -> None:
     if scipy.sparse.issparse(y):
         msg = "y is sparse. Pass y.toarray()."
         raise TypeError(msg)
+    refuse_device_sparse(y, "y")
     if is_dask(y):
         msg = "y is a Dask collection but X is not. Compute y, or pass both as collections."
         raise TypeError(msg)
@@ -124,7 +126,7 @@ def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
     if isinstance(y, list | tuple | range):
         is_nested = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
         return (y, None) if is_nested else (np.fromiter(y, object, len(y))[:, None], _to_list)
-    if is_pandas_series(y):
+    if is_pandas_like_series(y):
         return y.to_frame(0), partial(_to_pandas_series, y.name)
     if (pa := get_pyarrow()) and isinstance(y, pa.Array):
         return pa.table({"y": y}), _to_arrow_array

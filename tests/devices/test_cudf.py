@@ -1,0 +1,91 @@
+"""cuDF frames and series, as far as `tests/cudf_stand_in.py` can stand for them."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+from fsdr_gpu import FSDRSMOTE
+from tests.helpers import SAMPLERS, blobs, host
+
+X, y = blobs()
+
+
+@pytest.mark.parametrize("make", SAMPLERS)
+def test_numbers_give_the_rows_of_the_same_array(cudf, cupy, make):
+    table, labels = cudf.DataFrame(X), cudf.Series(y)  # integer column names, and no name
+
+    X_out, y_out = make(random_state=0).fit_resample(table, labels)
+
+    expected_X, expected_y = make(random_state=0).fit_resample(cupy.asarray(X), cupy.asarray(y))
+    assert_frame_equal(X_out.to_pandas(), pd.DataFrame(expected_X.get()))
+    assert_series_equal(y_out.to_pandas(), pd.Series(expected_y.get()))
+
+
+@pytest.mark.parametrize("names", [list("abcdefg"), [6, 5, 4, 3, 2, 1, 0]])
+def test_a_mixed_frame_keeps_its_dtypes_and_its_anchors_gaps(cudf, names):
+    rng = np.random.default_rng(0)
+    has_gap = rng.random(len(y)) < 0.2
+    columns = [
+        pd.Series(X[:, 0], dtype="float32").mask(has_gap),
+        pd.Series(rng.poisson(9, len(y)), dtype="Int64").mask(has_gap),
+        pd.Series(rng.poisson(2, len(y)), dtype="Int64"),
+        pd.Series(rng.poisson(30, len(y)), dtype="UInt8"),
+        pd.Series(X[:, 1] > 0, dtype="boolean").mask(has_gap),
+        pd.Series(rng.choice(["north", "south"], len(y))),
+        pd.Series(rng.choice(["red", "green"], len(y)), dtype="category"),
+    ]
+    frame = pd.DataFrame(dict(zip(names, columns, strict=True))).set_axis(np.arange(len(y))[::-1])
+    sampler = FSDRSMOTE(random_state=0)
+
+    out = sampler.fit_resample(cudf.from_pandas(frame), y)[0].to_pandas()
+
+    anchors = frame.iloc[host(sampler.sample_indices_)].reset_index(drop=True)
+    assert_frame_equal(out[: len(y)], frame.reset_index(drop=True))
+    assert_frame_equal(out.isna(), anchors.isna())
+    assert_frame_equal(out.iloc[:, 4:], anchors.iloc[:, 4:])
+    assert (out.iloc[:, :4] != anchors.iloc[:, :4]).any().all()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series(y, dtype="Int64", name="fraud"),
+        pd.Series(y == 1),
+        pd.Series(np.array(["no", "yes"])[y], name=3),
+        pd.Series(np.array(["no", "yes"])[y], dtype="category"),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_come_back_as_they_came(cudf, labels):
+    _, y_out = FSDRSMOTE().fit_resample(X, cudf.from_pandas(labels))
+
+    assert_series_equal(y_out.to_pandas(), FSDRSMOTE().fit_resample(X, labels)[1])
+
+
+def test_batches_are_cudf_too(cudf):
+    sampler = FSDRSMOTE().fit(cudf.DataFrame(X), cudf.Series(y))
+
+    X_new, y_new = sampler.sample(7)
+
+    assert (type(X_new), X_new.shape) == (cudf.DataFrame, (7, 4))
+    assert_array_equal(host(y_new), [1] * 7)
+
+
+def test_cudf_labels_may_go_with_a_dask_array(cudf):
+    _, y_out = FSDRSMOTE().fit_resample(da.from_array(X, (100, 4)), cudf.Series(y))
+
+    assert np.bincount(y_out.compute()).tolist() == [200, 200]
+
+
+def test_dask_cudf_is_refused_with_the_remedy(cudf):
+    # As dask-cudf does, tell Dask that a cuDF frame can be a partition.
+    dd.get_collection_type.register(cudf.DataFrame, lambda meta: dd.DataFrame)
+    dd.dispatch.make_meta_dispatch.register(cudf.DataFrame, lambda frame, index=None: frame.head(0))
+    table = dd.from_map(cudf.DataFrame, [X], meta=cudf.DataFrame(X[:0]), enforce_metadata=False)
+
+    with pytest.raises(TypeError, match=r'cuDF partitions.*X\.to_backend\("pandas"\)'):
+        FSDRSMOTE().fit_resample(table, y)
