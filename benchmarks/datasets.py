@@ -4,8 +4,11 @@ A dataset is `<name>.csv.gz` with numeric features and a last column `class`. It
 folder in FSDR_DATA, or else downloaded once into a cache. docs/experiments.md credits each one.
 """
 
+import io
 import json
 import os
+import urllib.request
+import zipfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,6 +36,16 @@ SOURCES = {
     "wholesale": (292, 440, 7),
     "wisconsin": (15, 683, 9),
     "yeast": (110, 1484, 8),
+}
+ARCHIVE_URL = "https://archive.ics.uci.edu/static/public"
+# ucimlrepo cannot fetch these. name: (zip file, the table in it, options of `read_csv`)
+ARCHIVES = {
+    "climate": (
+        "climate+model+simulation+crashes.zip",
+        "pop_failures.dat",
+        {"sep": r"\s+", "usecols": range(2, 21)},  # the first two columns number the runs
+    ),
+    "qsar": ("qsar+biodegradation.zip", "biodeg.csv", {"sep": ";", "header": None}),
 }
 
 
@@ -88,11 +101,14 @@ def _download(name: str) -> pd.DataFrame:
 
     uci_id, n_rows, n_features = SOURCES[name]
     try:
-        data = ucimlrepo.fetch_ucirepo(id=uci_id).data
-    except (OSError, ucimlrepo.DatasetNotFoundError) as error:
+        if name in ARCHIVES:
+            frame = _read_archive(uci_id, *ARCHIVES[name])
+        else:
+            data = ucimlrepo.fetch_ucirepo(id=uci_id).data
+            frame = pd.concat([data.features, data.targets], axis=1).dropna()
+    except (OSError, KeyError, zipfile.BadZipFile, ucimlrepo.DatasetNotFoundError) as error:
         msg = f"{name}.csv.gz is not in FSDR_DATA, and UCI dataset {uci_id} failed: {error}"
         raise DatasetUnavailable(msg) from error
-    frame = pd.concat([data.features, data.targets], axis=1).dropna()
     labels = frame.pop("Channel" if name == "wholesale" else frame.columns[-1])
     if name == "abalone":
         frame["Sex"] = frame["Sex"].map({"M": 0, "F": 1, "I": 2})
@@ -103,3 +119,9 @@ def _download(name: str) -> pd.DataFrame:
         msg = f"UCI dataset {uci_id} came as {frame.shape}, not {n_rows, n_features}"
         raise DatasetUnavailable(msg)
     return frame.assign(**{"class": labels})
+
+
+def _read_archive(uci_id: int, file: str, table: str, options: dict[str, Any]) -> pd.DataFrame:
+    with urllib.request.urlopen(f"{ARCHIVE_URL}/{uci_id}/{file}", timeout=60) as reply:
+        archive = zipfile.ZipFile(io.BytesIO(reply.read()))
+    return pd.read_csv(io.BytesIO(archive.read(table)), **options)

@@ -121,5 +121,12 @@ def available_backends() -> list[NumPy]:
     if find_spec("cupy"):
         import cupy
 
-        backends += [CuPy()] if cupy.cuda.is_available() else []
+        backends += [CuPy()] if cupy.cuda.is_available() and not _is_emulated() else []
     return backends
+
+
+def _is_emulated() -> bool:
+    """Whether CuPy runs on the CPU through `tests/cupy_on_host`, where its times mean nothing."""
+    import cupy
+
+    return cupy.cuda.runtime.getDeviceProperties(0)["name"] == b"cupy_on_host"

@@ -1,9 +1,20 @@
 """The GPU baseline, and the floor that no oversampler can beat."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from array_api_compat import array_namespace
+
+
+def gpu_peers(X: Any, y: Any) -> dict[str, Callable[[], Any]]:
+    """The GPU baseline by name. It needs PyTorch for CUDA, which a CuPy environment may lack."""
+    if not find_spec("torch"):
+        return {}
+    import torch
+
+    return {"Plain GPU SMOTE": partial(plain_gpu_smote, X, y)} if torch.cuda.is_available() else {}
 
 
 def plain_gpu_smote(X: Any, y: Any, k: int = 5) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import pytest
 
 import fsdr_gpu
 from benchmarks.speed.generated import Shape
-from benchmarks.speed.peers import plain_gpu_smote
+from benchmarks.speed.peers import gpu_peers
 
 # RandomSMOTE has no namesake and races SMOTE. RNSMOTE's time is DBSCAN's, so it has no peer.
 PEERS = {
@@ -44,6 +44,6 @@ def test_sampler(race, backend, name, shape):
     X, y = map(backend.asarray, host)
     peers = {"imbalanced-learn": partial(resample, PEERS[name], *host)} if PEERS[name] else {}
     if backend.is_gpu and name == "SMOTE":
-        peers["Plain GPU SMOTE"] = partial(plain_gpu_smote, X, y)
+        peers |= gpu_peers(X, y)
     ours = partial(resample, getattr(fsdr_gpu, name), X, y)
     race("Comparison samplers", f"{name}, {shape}", ours, peers, backend=backend)

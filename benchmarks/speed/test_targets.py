@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.datasets import TASKS, DatasetUnavailable, load_dataset
 from benchmarks.speed.generated import Shape
-from benchmarks.speed.peers import plain_gpu_smote
+from benchmarks.speed.peers import gpu_peers
 from fsdr_gpu import FSDRSMOTE
 
 FRAUD = Shape(284_807, 30, "float64", 0.0017)
@@ -67,7 +67,7 @@ def test_generated(race, backend, shape):
     X, y = shape.make(backend)
     peers, target = {}, ""
     if backend.is_gpu:
-        peers["Plain GPU SMOTE"] = lambda: plain_gpu_smote(X, y)
+        peers |= gpu_peers(X, y)
         if shape in GPU_TARGETS:
             target = f"{GPU_TARGETS[shape] * (1 if backend.name == 'cupy' else 1.5):g} ms"
     elif shape in CPU_TARGETS:

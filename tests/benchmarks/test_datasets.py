@@ -1,5 +1,6 @@
-"""The download, against a stand-in for ucimlrepo: tests never use the network."""
+"""The download, against stand-ins for ucimlrepo and UCI: tests never use the network."""
 
+import zipfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,3 +50,44 @@ def test_a_failed_download_gives_its_reason_and_caches_nothing(serve, reply, rea
     with pytest.raises(datasets.DatasetUnavailable, match=reason):
         load_dataset("haberman")
     assert not datasets.CACHE.exists()
+
+
+@pytest.fixture
+def archive_of(serve, monkeypatch, tmp_path):
+    """The path at which a folder that stands for UCI's site holds a dataset's zip file."""
+    serve()
+    monkeypatch.setattr(datasets, "ARCHIVE_URL", tmp_path.as_uri())
+
+    def archive_of(name):
+        folder = tmp_path / str(datasets.SOURCES[name][0])
+        folder.mkdir()
+        return folder / datasets.ARCHIVES[name][0]
+
+    return archive_of
+
+
+def test_climate_is_read_from_its_archive_without_the_run_numbers(archive_of):
+    header = "Study Run " + " ".join(f"p{number}" for number in range(18)) + " outcome\n"
+    with zipfile.ZipFile(archive_of("climate"), "w") as archive:
+        archive.writestr("pop_failures.dat", header + ("  3   7" + "  0.25" * 18 + "  1\n") * 540)
+
+    X, labels = load_dataset("climate")
+
+    np.testing.assert_array_equal(X, np.full((540, 18), 0.25), strict=True)
+    assert labels.tolist() == [1] * 540
+
+
+def test_qsar_is_read_from_its_archive_which_has_no_header(archive_of):
+    with zipfile.ZipFile(archive_of("qsar"), "w") as archive:
+        archive.writestr("biodeg.csv", ("1.5;" * 41 + "RB\n") * 1055)
+
+    X, labels = load_dataset("qsar")
+
+    np.testing.assert_array_equal(X, np.full((1055, 41), 1.5), strict=True)
+    assert labels.tolist() == ["RB"] * 1055
+
+
+def test_a_page_in_place_of_an_archive_gives_its_reason(archive_of):
+    archive_of("qsar").write_text("<html>Down for maintenance</html>")
+    with pytest.raises(datasets.DatasetUnavailable, match="not a zip file"):
+        load_dataset("qsar")
