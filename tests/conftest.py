@@ -62,7 +62,7 @@ def pytest_sessionfinish(session):
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     for report in terminal.stats.get("skipped", ()):
         if not re.search(allowed, reason := report.longrepr[2]):
-            terminal.write_line(f"{report.nodeid} had to run. {reason}", red=True)
+            terminal.write_line(f"\n{report.nodeid} had to run. {reason}", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

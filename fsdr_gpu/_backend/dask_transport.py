@@ -36,8 +36,8 @@ def _pickle_cupy_arrays() -> None:
     """Take away the serializer that `distributed` has for CuPy, so that it falls back on pickle.
 
     That serializer imports RMM or Numba. Without them every transfer fails, and is retried for
-    ever. A Dask-CUDA cluster has RMM and is left as it is.
+    ever. A cluster that has one of them, as Dask-CUDA does, is left as it is.
     """
-    if find_spec("rmm") is None:
+    if not (find_spec("rmm") or find_spec("numba")):
         for registry in (dask_serialize, dask_deserialize):
             registry.register_lazy("cupy", lambda: None)
