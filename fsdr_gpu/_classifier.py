@@ -13,11 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fsdr_gpu._backend.devices import move
 from fsdr_gpu._backend.indexing import take
-from fsdr_gpu._samplers.estimators import seeded_clone
+from fsdr_gpu._containers.reading import read_table
+from fsdr_gpu._containers.targets import refuse_reordered_index
+from fsdr_gpu._core.parameters import root_seed, seeded_clone
 from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
-from fsdr_gpu._samplers.parameters import root_seed
-from fsdr_gpu._tables.reading import read_table
-from fsdr_gpu._tables.targets import refuse_reordered_index
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:

@@ -14,15 +14,14 @@ from tqdm import tqdm
 from fsdr_gpu._backend.devices import HostArray, active_device, to_host
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._classifier import ResampledClassifier
+from fsdr_gpu._containers.reading import read_table, refuse_dask
+from fsdr_gpu._containers.targets import refuse_reordered_index
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.parameters import is_count, is_instance_with, root_seed, seeded_clone
 from fsdr_gpu._evaluation.metrics import host_array, score
 from fsdr_gpu._extras import needs_extra
-from fsdr_gpu._samplers.estimators import seeded_clone
 from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
-from fsdr_gpu._samplers.parameters import is_count, is_instance_with, root_seed
 from fsdr_gpu._samplers.smote import SMOTE
-from fsdr_gpu._tables.dataset import Dataset
-from fsdr_gpu._tables.reading import read_table, refuse_dask
-from fsdr_gpu._tables.targets import refuse_reordered_index
 
 with needs_extra("evaluation", "fsdr_gpu.evaluation"):
     import pandas as pd
@@ -91,7 +90,7 @@ def compare(
     if len(counts) < 2:
         msg = f"y has only the class {next(iter(counts))!r}. A comparison needs two or more."
         raise ValueError(msg)
-    with active_device(dataset.targets.table.like):
+    with active_device(dataset.targets.table.work_device):
         classes = to_host(dataset.labels.numbered())
     seed = root_seed(random_state)
     folds = _split(classes, list(counts), cv, groups, seed.child(0))
@@ -175,7 +174,7 @@ def _split(classes: HostArray, labels: list[Any], cv: Any, groups: Any, seed: Se
 
 def _run(model: Any, X: Any, y: HostArray, fold: Fold, scored: list[Any]) -> dict[str, float]:
     table, (train, test) = read_table(X), fold
-    with active_device(table.like):
+    with active_device(table.work_device):
         X_train, X_test = table.take(train).native(), table.take(test).native()
     start = time.perf_counter()
     model.fit(X_train, y[train])

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import clone
 
 from fsdr_gpu._backend.devices import HostArray, active_device, to_host
+from fsdr_gpu._base.sampler import Sampler
+from fsdr_gpu._containers.reading import read_table, refuse_dask
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.parameters import is_count
+from fsdr_gpu._core.reports import ClassModel
 from fsdr_gpu._evaluation.projection import Projection
 from fsdr_gpu._extras import needs_extra
-from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.fsdr_smote import ClassModel
-from fsdr_gpu._samplers.parameters import is_count
-from fsdr_gpu._tables.dataset import Dataset
-from fsdr_gpu._tables.reading import read_table, refuse_dask
 
 with needs_extra("plot", "fsdr_gpu.plot"):
     import matplotlib.pyplot as plt
@@ -77,7 +77,7 @@ def plot_resampling(sampler: Any, X: Any, y: Any, *, ax: Any = None, max_points:
     n_new = sampler.provenance_.anchor.shape[0]
     new = np.linspace(output.n_rows - n_new, output.n_rows - 1, min(n_new, max_points), dtype=int)
 
-    with active_device(dataset.table.like):
+    with active_device(dataset.table.work_device):
         roles = _roles(sampler, dataset, output.n_rows - n_new)
         shown = _thinned(roles, max_points)
         projection = Projection(

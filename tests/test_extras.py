@@ -13,7 +13,7 @@ from tests.helpers import blobs
     [
         ("fsdr_gpu.evaluation", "pandas", "evaluation"),
         ("fsdr_gpu.plot", "matplotlib.pyplot", "plot"),
-        ("fsdr_gpu._tables.partitions", "distributed", "dask"),
+        ("fsdr_gpu._dask.partitions", "distributed", "dask"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(monkeypatch, module, missing, extra):

@@ -1,4 +1,8 @@
+"""The package's structure: who imports whom, and who may know about devices."""
+
+import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -6,14 +10,54 @@ import pytest
 import fsdr_gpu
 
 PACKAGE = Path(fsdr_gpu.__file__).parent
-LAYERS = ["_extras", "_backend", "_algorithm", "_tables", "_samplers", "_classifier"]
-LAYERS += ["_evaluation", "evaluation", "plot", "__init__"]
-MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+LAYERS = ["_extras", "_backend", "_algorithm", "_containers", "_features", "_render", "_core"]
+LAYERS += ["_dask", "_base", "_samplers", "_classifier", "_evaluation", "evaluation", "plot", ""]
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+    .removesuffix("__init__")
+    .rstrip("."): path.read_text(encoding="utf-8")
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
-@pytest.mark.parametrize("module", MODULES, ids=str)
-def test_imports_run_one_way_and_only_the_backend_knows_gpu_libraries(module):
-    source, layer = (PACKAGE / module).read_text(encoding="utf-8"), Path(module.parts[0]).stem
-    imported = re.findall(r"^\s*from fsdr_gpu\.(\w+)", source, re.MULTILINE)
-    assert all(LAYERS.index(other) <= LAYERS.index(layer) for other in imported)
-    assert layer == "_backend" or not re.search(r"import (cupy|torch)|is_(cupy|torch)_", source)
+def imports(module):
+    """The package's modules that `module` imports anywhere, also inside functions or for types."""
+    names = set()
+    for node in ast.walk(ast.parse(SOURCES[module])):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("fsdr_gpu"):
+            origin = node.module.removeprefix("fsdr_gpu").lstrip(".")
+            submodules = {f"{origin}.{alias.name}" for alias in node.names} & SOURCES.keys()
+            names |= submodules or {origin}
+    return names
+
+
+def layer(module):
+    return module.partition(".")[0]
+
+
+@pytest.mark.parametrize("module", SOURCES)
+def test_imports_run_down_the_layers(module):
+    rank = LAYERS.index(layer(module))
+    assert [other for other in imports(module) if LAYERS.index(layer(other)) > rank] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    order = TopologicalSorter({module: imports(module) for module in SOURCES}).static_order()
+    assert set(order) == SOURCES.keys()
+
+
+@pytest.mark.parametrize("module", [module for module in SOURCES if layer(module) != "_backend"])
+def test_only_the_backend_tells_host_from_device(module):
+    telling = r"import (cupy|torch)|is_(cupy|torch)_|\b(on_host|to_cupy|from_cupy)\b"
+    assert re.findall(telling, SOURCES[module]) == []
+
+
+@pytest.mark.parametrize("module", sorted(SOURCES.keys() - {"_backend.budgets"}))
+def test_size_budgets_are_in_one_place(module):
+    assert re.findall(r"^\w*(?:_CELLS|_BYTES|_TILE|_PIECE) =", SOURCES[module], re.MULTILINE) == []
+
+
+def test_containers_know_nothing_of_plans():
+    containers = [module for module in SOURCES if layer(module) == "_containers"]
+    used = {layer(other) for module in containers for other in imports(module)}
+    assert used <= {"_backend", "_containers"}

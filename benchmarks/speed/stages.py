@@ -11,17 +11,17 @@ from unittest.mock import patch
 from benchmarks.speed.backends import NumPy
 
 STAGES = {
-    "fsdr_gpu._tables.dataset.Dataset.read": "labels",
-    "fsdr_gpu._samplers.rare_class.read_columns": "columns",
+    "fsdr_gpu._containers.targets.Targets.labels": "labels",
+    "fsdr_gpu._core.rare_class.read_columns": "columns",
     "fsdr_gpu._algorithm.fsdr.Moments": "moments",
     "fsdr_gpu._algorithm.fsdr.distances_to_mean": "noise",
     "fsdr_gpu._algorithm.fsdr.noise_mask": "noise",
     "fsdr_gpu._algorithm.fsdr.boundary_mask": "boundary",
     "fsdr_gpu._samplers.fsdr_smote.kmeans": "k-means",
     "fsdr_gpu._algorithm.fsdr.describe_clusters": "centres",
-    "fsdr_gpu._algorithm.fsdr.find_partners": "partners",
-    "fsdr_gpu._samplers.neighborhoods.nearest_neighbors": "neighbours",
-    "fsdr_gpu._samplers.base.Sampler._append": "output",
+    "fsdr_gpu._samplers.fsdr_smote.find_partners": "partners",
+    "fsdr_gpu._core.neighborhoods.nearest_neighbors": "neighbours",
+    "fsdr_gpu._base.sampler.append": "output",
 }
 
 

@@ -7,7 +7,6 @@ from fsdr_gpu._algorithm.boundary import boundary_mask
 from fsdr_gpu._algorithm.clusters import Clusters, describe_clusters
 from fsdr_gpu._algorithm.moments import Moments
 from fsdr_gpu._algorithm.noise import distances_to_mean, noise_mask
-from fsdr_gpu._algorithm.partners import find_partners
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._backend.devices import Array, DType, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, take
@@ -19,8 +18,8 @@ Clustering = Callable[[Array, Array, Array | None], tuple[Array, int]]
 
 
 @dataclass(frozen=True)
-class Stages:
-    """What the first three stages learn about a class."""
+class RowRoles:
+    """Which rows of a class are noise or boundary, and the cluster of each kept row."""
 
     is_noise: Array  # per row of the class
     kept: Array  # the other rows
@@ -28,7 +27,7 @@ class Stages:
     clusters: Clusters  # of the kept rows
 
 
-def fit_stages(
+def assign_roles(
     X: Array,
     cluster: Clustering,
     *,
@@ -36,7 +35,7 @@ def fit_stages(
     iqr_factor: float,
     std_factor: float,
     standardize: bool,
-) -> Stages:
+) -> RowRoles:
     """Lines 2-15: filter the noise, find the boundary, and cluster."""
     whole = Moments(X, has_missing=has_missing)
     scale = whole.variance**-0.5 if standardize else None
@@ -52,7 +51,7 @@ def fit_stages(
     centred = clean.deviations if scale is None else clean.deviations * scale
     labels, n_labels = cluster(X, centred, scale)
     clusters = describe_clusters(X, clean.missing, labels, n_labels, scale)
-    return Stages(is_noise, kept, is_boundary, clusters)
+    return RowRoles(is_noise, kept, is_boundary, clusters)
 
 
 @dataclass(frozen=True)
@@ -61,28 +60,11 @@ class TrianglePlanner:
 
     anchors: Array
     centres: Array  # each anchor's centre, as a point
-    start: Array  # with count and pool: each anchor's valid partners, as in `Partners`
-    count: Array
+    start: Array  # anchor i draws its partner from pool[start[i] : start[i] + count[i]]
+    count: Array  # 0 if it has no valid partner; pool[start[i]] is then the anchor itself
     pool: Array
-    capacity: float
+    capacity: float  # inf if the pool lists every valid partner
     extrapolate: bool
-
-    @classmethod
-    def search(
-        cls, stages: Stages, n_rows: int, stream: Stream, *, extrapolate: bool
-    ) -> "TrianglePlanner":
-        """Find partners for `n_rows` new rows."""
-        xp = namespace(stages.kept)
-        found = find_partners(stages.clusters, stages.is_boundary, n_rows, stream)
-        return cls(
-            anchors=take(stages.kept, found.anchors),
-            centres=take(stages.clusters.labels, found.anchors) + stages.is_noise.shape[0],
-            start=found.start,
-            count=xp.astype(found.count, xp.float32),
-            pool=take(stages.kept, found.pool),
-            capacity=found.capacity,
-            extrapolate=extrapolate,
-        )
 
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
         """Draw anchors, partners, and the u and v of Eqs. 13-14, each uniformly."""

@@ -1,12 +1,13 @@
-"""Stage 3: K-means, trained on a subsample in a fixed number of steps with no host wait."""
+"""Stage 3: K-means, trained on a subsample in a fixed number of steps."""
 
 import math
 
+from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.indexing import concat, take
-from fsdr_gpu._backend.pieces import map_pieces, piece_cells, slices
 from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._backend.reductions import argsmallest, fold, group_sums, squared_norms
+from fsdr_gpu._backend.threads import map_pieces
 
 # Rows per cluster, and the least in all, that training and seeding look at.
 TRAINING_ROWS = (24, 512)
@@ -60,7 +61,7 @@ def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
         is_earlier = rank[: part.stop, None] < rank[part]
         return fold("min", xp.where(is_earlier, farness, xp.inf)[None, ...]) + half_norms[part]
 
-    gap = concat([gaps(part) for part in slices(n_rows, piece_cells(rows) // n_rows)], axis=1)
+    gap = concat([gaps(part) for part in row_pieces(n_rows, n_rows, rows)], axis=1)
     # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor
     # seeds. A mild preference for early rows turns that case into a random choice.
     earliness = xp.astype(rank + 1, rows.dtype) ** -0.25
@@ -78,5 +79,5 @@ def _nearest_centre(X: Array, centres: Array, is_void: Array) -> Array:
         closeness -= half_norms
         return xp.argmax(closeness, axis=1)
 
-    parts = slices(X.shape[0], piece_cells(X) // centres.shape[0])
+    parts = row_pieces(X.shape[0], centres.shape[0], X)
     return concat(map_pieces(assign, parts, X))

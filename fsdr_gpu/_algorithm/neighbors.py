@@ -8,19 +8,22 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from fsdr_gpu._algorithm.distances import as_queries, as_targets
 from fsdr_gpu._algorithm.moments import Moments
-from fsdr_gpu._backend.devices import Array, DType, arange, namespace, on_host, widest_float
+from fsdr_gpu._backend.budgets import budget, row_pieces, slices
+from fsdr_gpu._backend.devices import (
+    Array,
+    DType,
+    arange,
+    has_exact_products,
+    namespace,
+    widest_float,
+)
 from fsdr_gpu._backend.host_search import host_search, suits_host_search
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take, take_along_rows
-from fsdr_gpu._backend.pieces import map_pieces, piece_cells, slices
 from fsdr_gpu._backend.reductions import argsmallest, fold, squared_norms
+from fsdr_gpu._backend.threads import map_pieces
 
 SPARE_CANDIDATES = 3
-# Cells in a tile of distances, and the most rows that one tile spans.
-HOST_TILE, DEVICE_TILE = (2**21, 2**14), (2**28, 2**16)
-# A search of more than one tile is worth sharing evenly among threads.
-MIN_HOST_PARTS = 4
 GROUP_SIZE = 32
 # Squared distances this close, relative to their size, are a tie.
 TIE = 1e-7
@@ -64,20 +67,20 @@ def _search_by_product(rows: Array, queries: Array, k: int, dtype: DType) -> tup
     unit = float(xp.max(xp.abs(scaled))) or 1.0
     scaled /= unit
     scaled = xp.astype(scaled, dtype, copy=False)
-    targets = as_targets(scaled)
+    targets = _as_targets(scaled)
     limits = xp.finfo(dtype)
     rounding = (4 + math.sqrt(n_features)) * float(limits.eps)
     n_candidates = min(k + SPARE_CANDIDATES, n_rows)
-    cells, width = HOST_TILE if on_host(rows) else DEVICE_TILE
-    tiles = slices(n_rows, width)
+    sizes = budget(rows)
+    tiles = slices(n_rows, sizes.distance_width)
 
     def search(part: slice) -> tuple[Array, Array]:
-        asking = as_queries(take(scaled, queries[part]))
+        asking = _as_queries(take(scaled, queries[part]))
         estimated = ((tile, asking @ targets[tile, :].T) for tile in tiles)
         candidates, estimates = _shortlist(estimated, n_candidates)
         error = rounding * (4 * asking[:, -1] + xp.max(estimates, axis=1))
         error += float(limits.smallest_normal)
-        if not on_host(rows):  # a product there may be coarser than its dtype, as TF32 is
+        if not has_exact_products(rows):
             return _measure(rows, unit, k, queries[part], candidates, estimates, error)
         order = xp.argsort(estimates, axis=1, stable=False)
         steps = xp.diff(take_along_rows(estimates, order[:, : k + 1]), axis=1)
@@ -88,9 +91,9 @@ def _search_by_product(rows: Array, queries: Array, k: int, dtype: DType) -> tup
             found[close], is_sure[close] = _measure(rows, unit, k, *unclear)
         return found, is_sure
 
-    height = cells // max(min(width, n_rows), 2 * n_candidates * n_features)
-    if on_host(rows) and height < queries.shape[0]:
-        height = min(height, math.ceil(queries.shape[0] / MIN_HOST_PARTS))
+    height = sizes.distance_cells // max(tiles[0].stop, 2 * n_candidates * n_features)
+    if height < queries.shape[0]:
+        height = min(height, math.ceil(queries.shape[0] / sizes.search_jobs))
     found, is_sure = zip(*map_pieces(search, slices(queries.shape[0], height), rows), strict=True)
     return concat(found), concat(is_sure)
 
@@ -122,7 +125,7 @@ def _search_by_differences(rows: Array, queries: Array, k: int) -> Array:
     """The slow way, which no cancellation can spoil."""
     xp = namespace(rows)
     n_rows, n_features = rows.shape
-    width = min(n_rows, max(piece_cells(rows) // (16 * n_features), 1))
+    width = min(n_rows, max(budget(rows).temporary_cells // (16 * n_features), 1))
 
     def search(part: slice) -> Array:
         asking = take(rows, queries[part])[:, None, :]
@@ -130,7 +133,7 @@ def _search_by_differences(rows: Array, queries: Array, k: int) -> Array:
         found, distances = _shortlist(measured, k)
         return take_along_rows(found, xp.argsort(distances, axis=1))
 
-    parts = slices(queries.shape[0], piece_cells(rows) // (width * n_features))
+    parts = row_pieces(queries.shape[0], width * n_features, rows)
     return concat(map_pieces(search, parts, rows))
 
 
@@ -162,3 +165,15 @@ def _smallest(cells: Array, k: int) -> Array:
     ungrouped = xp.broadcast_to(arange(width - grouped, cells) + grouped, (n_rows, width - grouped))
     columns = xp.concat([xp.reshape(members, (n_rows, -1)), ungrouped], axis=1)
     return take_along_rows(columns, argsmallest(take_along_rows(cells, columns), k))
+
+
+def _as_queries(rows: Array) -> Array:
+    """Each row x as [x, 1, |x|^2]. Its product with a target is their squared distance."""
+    xp, norms = namespace(rows), squared_norms(rows)[:, None]
+    return xp.concat([rows, xp.ones_like(norms), norms], axis=1)
+
+
+def _as_targets(rows: Array) -> Array:
+    """Each row y as [-2y, |y|^2, 1]."""
+    xp, norms = namespace(rows), squared_norms(rows)[:, None]
+    return xp.concat([-2 * rows, norms, xp.ones_like(norms)], axis=1)

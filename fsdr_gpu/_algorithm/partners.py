@@ -11,45 +11,34 @@ from functools import partial
 
 import numpy as np
 
-from fsdr_gpu._algorithm.clusters import Clusters, shuffled_by_cluster
-from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, on_host, to_host
+from fsdr_gpu._algorithm.clusters import shuffled_by_cluster
+from fsdr_gpu._algorithm.fsdr import RowRoles, TrianglePlanner
+from fsdr_gpu._backend.budgets import budget
+from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take
-from fsdr_gpu._backend.pieces import map_pieces, piece_cells
 from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._backend.reductions import squared_norms
+from fsdr_gpu._backend.threads import map_pieces
 
 MAX_TILE_HEIGHT = 64
-# A GPU tests pairs for next to nothing and pays for each further round, so it starts wider.
-HOST_WINDOW, DEVICE_WINDOW = 64, 256
 WINDOW_GROWTH = 8
 CANDIDATES_PER_DRAW = 2
 
 
 @dataclass(frozen=True)
-class Partners:
-    """Anchor `anchors[i]` draws from `pool[start[i] : start[i] + count[i]]`.
-
-    With a count of 0 it has no valid partner, and `pool[start[i]]` is the anchor itself.
-    """
-
-    anchors: Array
-    start: Array
-    count: Array
-    pool: Array
-    capacity: float  # draws after which a new search adds variety; inf if every partner is listed
-
-
-@dataclass(frozen=True)
 class _Tiles:
-    """Tiles of equal padded shape. `table` has a row for each of the five values in `_test`."""
+    """A batch of tiles, padded to one shape. Each tile is a column of `table`."""
 
-    table: HostArray
+    table: HostArray  # first anchor, anchor count, cluster start, cluster size, window start
     height: int
     width: int
 
 
-def find_partners(clusters: Clusters, is_anchor: Array, n_draws: int, stream: Stream) -> Partners:
-    """Find enough valid partners for each anchor to serve `n_draws` new rows."""
+def find_partners(
+    roles: RowRoles, n_draws: int, stream: Stream, *, extrapolate: bool
+) -> TrianglePlanner:
+    """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
+    clusters = roles.clusters
     offsets = clusters.offsets
     xp = namespace(offsets)
     n_rows, n_features = offsets.shape
@@ -61,11 +50,8 @@ def find_partners(clusters: Clusters, is_anchor: Array, n_draws: int, stream: St
     test = partial(_test, rows, squared_norms(rows) / 2, order)
     bounds = np.concatenate([[0], np.cumsum(clusters.sizes)])
 
-    anchors = pending = flatnonzero(take(is_anchor, order))
-    window = max(
-        HOST_WINDOW if on_host(rows) else DEVICE_WINDOW,
-        CANDIDATES_PER_DRAW * n_draws // anchors.shape[0],
-    )
+    anchors = pending = flatnonzero(take(roles.is_boundary, order))
+    window = max(budget(rows).partner_window, CANDIDATES_PER_DRAW * n_draws // anchors.shape[0])
     is_complete = _covers(window, clusters.sizes).all()
     capacity = np.inf if is_complete else max(window * anchors.shape[0] // 2, n_draws)
 
@@ -85,8 +71,15 @@ def find_partners(clusters: Clusters, is_anchor: Array, n_draws: int, stream: St
         if unsearched.any():
             pending = pending[take(count, pending) == 0]
         window *= WINDOW_GROWTH
-    return Partners(
-        take(order, anchors), take(start, anchors), take(count, anchors), concat(pool), capacity
+    kept_anchors = take(order, anchors)
+    return TrianglePlanner(
+        anchors=take(roles.kept, kept_anchors),
+        centres=take(clusters.labels, kept_anchors) + roles.is_noise.shape[0],
+        start=take(start, anchors),
+        count=xp.astype(take(count, anchors), xp.float32),
+        pool=take(roles.kept, concat(pool)),
+        capacity=capacity,
+        extrapolate=extrapolate,
     )
 
 
@@ -132,7 +125,7 @@ def _lay_tiles(
         while done < stop:
             widest = int(width[done])
             cells = widest * (tallest + rows.shape[1])
-            batch = slice(done, min(done + max(piece_cells(rows) // cells, 1), stop))
+            batch = slice(done, min(done + max(budget(rows).temporary_cells // cells, 1), stop))
             batches.append(_Tiles(table[:, batch], int(height[batch].max()), widest))
             done = batch.stop
     return batches

@@ -9,7 +9,7 @@ from fsdr_gpu._backend.random import Stream
 
 @dataclass(frozen=True)
 class Plan:
-    """New rows as walks between *points*: a class's rows, followed by its model's extra points.
+    """New rows as walks between *points*: a class's rows, followed by extra points such as centres.
 
     Row i starts at point `anchor[i]`. Each step (target, fraction) then takes it `fraction[i]` of
     the way to point `target[i]`. A fraction is below 1, and negative only to extrapolate.
@@ -27,11 +27,11 @@ class Plan:
 
 
 class Planner(Protocol):
-    """A dataclass of arrays that draws plans."""
+    """Picks the parents and weights of new rows. It is a dataclass, so that it can be moved."""
 
     @property
     def capacity(self) -> float:
-        """How many rows it should plan before its model is asked for a fresh planner."""
+        """How many rows it can plan before a fresh planner would add variety."""
 
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
         """Plan `n_rows` new rows, with fractions of the given dtype."""

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,17 +18,12 @@ from array_api_compat import (
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
 Array: TypeAlias = Any
+# An array of which only the library and device matter. Any array will do; see `device_of`.
+Device: TypeAlias = Any
 DType: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Record = TypeVar("Record")
-
-
-# NumPy follows the standard by itself. On a small table the time goes to calls, not arithmetic, so
-# the commonest functions skip their Python wrappers.
-_NUMPY = SimpleNamespace(
-    **vars(np)
-    | {name: getattr(np.ndarray, name) for name in ("argmax", "astype", "reshape", "searchsorted")}
-)
+HOST_DEVICE: Device = np.empty(0)
 
 
 def on_host(array: Array) -> bool:
@@ -55,10 +49,10 @@ def refuse_device_sparse(data: Any, name: str) -> None:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
-    return _NUMPY if isinstance(array, np.ndarray) else array_namespace(array)
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
 
 
-def placeholder(array: Array) -> Array:
+def device_of(array: Array) -> Device:
     """An empty array that stands for the library and device of `array` and holds no data."""
     if is_cupy_array(array):  # array-api-compat ignores `device` when it creates a CuPy array
         with array.device:
@@ -66,17 +60,31 @@ def placeholder(array: Array) -> Array:
     return namespace(array).empty(0, device=array.device)
 
 
-def arange(stop: int, like: Array) -> Array:
-    """The indices 0 to `stop` - 1, on the device of `like`."""
-    return namespace(like).arange(stop, device=like.device)
+def dtype_kind(array: Array) -> str:
+    """NumPy's letter for the kind of dtype, such as "f" or "O", for an array of any library."""
+    if isinstance(array, np.ndarray):
+        return array.dtype.kind
+    kinds = {"real floating": "f", "signed integer": "i", "unsigned integer": "u", "bool": "b"}
+    isdtype = namespace(array).isdtype
+    return next((letter for kind, letter in kinds.items() if isdtype(array.dtype, kind)), "c")
 
 
-def widest_float(like: Array) -> DType:
+def has_exact_products(device: Device) -> bool:
+    """Whether matrix products keep their dtype's precision. A GPU's may not, as with TF32."""
+    return on_host(device)
+
+
+def arange(stop: int, device: Device) -> Array:
+    """The indices 0 to `stop` - 1, on `device`."""
+    return namespace(device).arange(stop, device=device.device)
+
+
+def widest_float(device: Device) -> DType:
     """float64, or float32 on a device that has nothing wider."""
-    xp = namespace(like)
-    if on_host(like) or is_cupy_array(like):
+    xp = namespace(device)
+    if on_host(device) or is_cupy_array(device):
         return xp.float64
-    floats = xp.__array_namespace_info__().dtypes(device=like.device, kind="real floating")
+    floats = xp.__array_namespace_info__().dtypes(device=device.device, kind="real floating")
     return floats.get("float64", xp.float32)
 
 
@@ -128,26 +136,26 @@ def as_scalar(value: Any) -> Any:
     )
 
 
-def move(array: Array, like: Array) -> Array:
-    """`array` in the library and on the device of `like`, copied only if it is elsewhere.
+def move(array: Array, device: Device) -> Array:
+    """`array` on `device` and in its library, copied only if it is elsewhere.
 
     float64 becomes float32 on a device that has nothing wider.
     """
-    if isinstance(like, np.ndarray):
+    if isinstance(device, np.ndarray):
         return array if isinstance(array, np.ndarray) else to_host(array)
-    xp = namespace(like)
-    if namespace(array) is xp and array.device == like.device:
+    xp = namespace(device)
+    if namespace(array) is xp and array.device == device.device:
         return array
     cells = to_host(array)
-    if cells.dtype == np.float64 and widest_float(like) != xp.float64:
+    if cells.dtype == np.float64 and widest_float(device) != xp.float64:
         cells = cells.astype(np.float32)
-    return xp.asarray(cells, device=like.device)
+    return xp.asarray(cells, device=device.device)
 
 
-def move_fields(record: Record, like: Array) -> Record:
-    """A dataclass instance with each of its arrays moved to where `like` is."""
+def move_fields(record: Record, device: Device) -> Record:
+    """A dataclass instance with each of its arrays moved to `device`."""
     fields = vars(record).values()
-    moved = (move(value, like) if hasattr(value, "device") else value for value in fields)
+    moved = (move(value, device) if hasattr(value, "device") else value for value in fields)
     return type(record)(*moved)
 
 
@@ -162,39 +170,51 @@ def to_cupy(array: Array) -> Array:
     return cupy.asarray(array if hasattr(array, "__cuda_array_interface__") else to_host(array))
 
 
-def from_cupy(array: Array, like: Array) -> Array:
-    """A CuPy array moved to where `like` is, without leaving the GPU if `like` is on it."""
-    if is_torch_array(like) and like.is_cuda:
-        return namespace(like).from_dlpack(array).to(like.device)
-    return move(array, like)
+def frame_device(frame: Any) -> Device:
+    """Where the columns of a data frame are."""
+    return to_cupy(HOST_DEVICE) if is_cudf(frame) else HOST_DEVICE
 
 
-def active_device(like: Array) -> AbstractContextManager[Any]:
-    """A context in which new work goes to the device of `like`, and keeps its precision."""
-    if is_torch_array(like):
-        return _torch_device(like)
-    return like.device if is_cupy_array(like) else nullcontext()
+def frame_cells(frame: Any, dtype: DType) -> Array:
+    """A narwhals frame whose columns all have `dtype`, as a matrix on the frame's device."""
+    # Without both arguments cuDF hands a nullable dtype such as Int64 to CuPy, which raises.
+    native = frame.to_native()
+    return native.to_cupy(dtype=dtype, copy=True) if is_cudf(native) else frame.to_numpy()
+
+
+def from_cupy(array: Array, device: Device) -> Array:
+    """A CuPy array moved to `device`, without leaving the GPU if `device` is on it."""
+    if is_torch_array(device) and device.is_cuda:
+        return namespace(device).from_dlpack(array).to(device.device)
+    return move(array, device)
+
+
+def active_device(device: Device) -> AbstractContextManager[Any]:
+    """A context in which new work goes to `device`, and keeps its precision."""
+    if is_torch_array(device):
+        return _torch_device(device)
+    return device.device if is_cupy_array(device) else nullcontext()
 
 
 @contextmanager
-def _torch_device(like: Array) -> Iterator[None]:
+def _torch_device(device: Device) -> Iterator[None]:
     import torch
 
     # The caller's autocast would compute distances in 16 bits, where they blur or overflow.
-    gpu = torch.cuda.device(like.device) if like.is_cuda else nullcontext()
-    with gpu, torch.autocast(like.device.type, enabled=False):
+    gpu = torch.cuda.device(device.device) if device.is_cuda else nullcontext()
+    with gpu, torch.autocast(device.device.type, enabled=False):
         yield
 
 
-def total_memory(like: Array) -> int:
-    """Bytes of memory, free or not, of the device that holds `like`."""
-    if is_cupy_array(like):
-        return _cupy_memory(like.device.id)
-    if is_torch_array(like) and like.is_cuda:
+def total_memory(device: Device, host_limit: int | None = None) -> int:
+    """Bytes of memory, free or not, of `device`. `host_limit` replaces the host's own figure."""
+    if is_cupy_array(device):
+        return _cupy_memory(device.device.id)
+    if is_torch_array(device) and device.is_cuda:
         import torch
 
-        return torch.cuda.get_device_properties(like.device).total_memory
-    return _host_memory()
+        return torch.cuda.get_device_properties(device.device).total_memory
+    return host_limit or _host_memory()
 
 
 @cache

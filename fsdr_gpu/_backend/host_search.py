@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
 from fsdr_gpu._backend.devices import HostArray, on_host
-from fsdr_gpu._backend.pieces import thread_count
+from fsdr_gpu._backend.threads import thread_count
 
 # A k-d tree prunes next to nothing in more dimensions.
 MAX_TREE_FEATURES = 15

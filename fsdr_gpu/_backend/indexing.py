@@ -6,6 +6,7 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._backend import kernels
+from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, row_pieces, slices
 from fsdr_gpu._backend.devices import (
     Array,
     HostArray,
@@ -15,13 +16,7 @@ from fsdr_gpu._backend.devices import (
     on_host,
     signed_view,
 )
-from fsdr_gpu._backend.pieces import slices, thread_count
-
-# A temporary of this size stays in cache, and is large enough that threads seldom trade the GIL.
-HOST_BLEND_BYTES = 2**20
-# Without threads, one that malloc need not fetch from the system, as it would on a Dask worker.
-SERIAL_BLEND_BYTES = 100_000
-DEVICE_BLEND_BYTES = 2**25
+from fsdr_gpu._backend.threads import thread_count
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -95,6 +90,26 @@ def all_but(n: int, removed: Array) -> Array:
     return flatnonzero(is_left)
 
 
+def compact(matrix: Array, kept: Array) -> Array:
+    """`matrix[kept]` for ascending `kept`, made by moving the rows up within `matrix` itself."""
+    for part in row_pieces(kept.shape[0], matrix.shape[1], matrix):
+        matrix[part, :] = take(matrix, kept[part])
+    return matrix[: kept.shape[0], :]
+
+
+def stable_order(keys: Array) -> Array:
+    """The positions that sort `keys`, equal ones in their first order."""
+    if on_host(keys) and keys.dtype.kind in "iu" and -(2**15) < keys.min() <= keys.max() < 2**15:
+        keys = keys.astype(np.int16)  # which NumPy sorts in linear time
+    return namespace(keys).argsort(keys, stable=True)
+
+
+def row_major(matrix: Array) -> Array:
+    """`matrix` with its rows contiguous, in the libraries whose rounding depends on that."""
+    is_strided = on_host(matrix) or is_cupy_array(matrix)
+    return namespace(matrix).ascontiguousarray(matrix) if is_strided else matrix
+
+
 def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
     """Join arrays; a single one is returned as it is."""
     return arrays[0] if len(arrays) == 1 else namespace(arrays[0]).concat(arrays, axis=axis)
@@ -117,11 +132,11 @@ def interpolate(
             xp.ascontiguousarray(points), width, start, *flat_steps, out
         )
         return
-    host_budget = HOST_BLEND_BYTES if thread_count() > 1 else SERIAL_BLEND_BYTES
-    budget = host_budget if on_host(points) else DEVICE_BLEND_BYTES
+    is_serial = on_host(points) and thread_count() == 1
+    blend_bytes = SERIAL_BLEND_BYTES if is_serial else budget(points).blend_bytes
     row_bytes = width * (4 if points.dtype == xp.float32 else 8)
     in_place = on_host(out) and out.flags.c_contiguous
-    for part in slices(n_rows, budget // row_bytes):
+    for part in slices(n_rows, blend_bytes // row_bytes):
         if in_place:  # "clip" spares NumPy a buffer; no index needs it
             rows = points.take(start[part], axis=0, out=out[part], mode="clip")
         else:

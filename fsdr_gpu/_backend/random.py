@@ -9,7 +9,7 @@ from array_api_compat import is_cupy_array, is_torch_array
 from numpy.random.bit_generator import ISeedSequence
 
 from fsdr_gpu._backend import kernels
-from fsdr_gpu._backend.devices import Array, DType, HostArray, move, namespace
+from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, move, namespace
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Seed(ISeedSequence):
         """The seed that `steps` lead to. The same steps always give the same seed."""
         return Seed(self.entropy, self.path + steps)
 
-    def stream(self, like: Array) -> "Stream":
-        """This seed's draws, made on the device of `like`."""
-        if is_cupy_array(like):
-            return _CuPyStream(self, like)
-        return _TorchStream(self, like) if is_torch_array(like) else Stream(self, like)
+    def stream(self, device: Device) -> "Stream":
+        """This seed's draws, made on `device`."""
+        if is_cupy_array(device):
+            return _CuPyStream(self, device)
+        return _TorchStream(self, device) if is_torch_array(device) else Stream(self, device)
 
     def as_integer(self) -> int:
         """This seed in the form that other libraries' estimators take."""
@@ -42,29 +42,29 @@ class Seed(ISeedSequence):
 class Stream:
     """Random draws for any array library: made by NumPy, then moved."""
 
-    def __init__(self, seed: Seed, like: Array) -> None:
+    def __init__(self, seed: Seed, device: Device) -> None:
         self.host = np.random.Generator(np.random.PCG64(seed))  # type: ignore[arg-type]
-        self._like = like
+        self._device = device
 
     def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
         """Floats in [0, 1), never 1: interpolation relies on that to stay in range."""
-        is_single = dtype == namespace(self._like).float32
-        return move(self.host.random(shape, np.float32 if is_single else np.float64), self._like)
+        is_single = dtype == namespace(self._device).float32
+        return move(self.host.random(shape, np.float32 if is_single else np.float64), self._device)
 
     def integers(self, stop: int, n: int) -> Array:
         """`n` int64 values from 0 to `stop` - 1."""
-        return move((self.host.random(n) * stop).astype(np.int64), self._like)
+        return move((self.host.random(n) * stop).astype(np.int64), self._device)
 
 
 class _CuPyStream(Stream):
     """Draws from a counter-based kernel: CuPy's own generators take 0.6 ms to create."""
 
     def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
-        out = namespace(self._like).empty(shape, dtype=dtype)
+        out = namespace(self._device).empty(shape, dtype=dtype)
         return kernels.uniform()(self._key(), np.finfo(dtype).nmant + 1, out)
 
     def integers(self, stop: int, n: int) -> Array:
-        out = namespace(self._like).empty(n, dtype=np.int64)
+        out = namespace(self._device).empty(n, dtype=np.int64)
         return kernels.integers()(self._key(), stop, out)
 
     def _key(self) -> np.uint64:
@@ -72,15 +72,15 @@ class _CuPyStream(Stream):
 
 
 class _TorchStream(Stream):
-    def __init__(self, seed: Seed, like: Array) -> None:
+    def __init__(self, seed: Seed, device: Device) -> None:
         import torch
 
-        super().__init__(seed, like)
-        generator = torch.Generator(like.device).manual_seed(self.host.bit_generator.random_raw())
-        self._source = {"generator": generator, "device": like.device}
+        super().__init__(seed, device)
+        generator = torch.Generator(device.device).manual_seed(self.host.bit_generator.random_raw())
+        self._source = {"generator": generator, "device": device.device}
 
     def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
-        return namespace(self._like).rand(shape, dtype=dtype, **self._source)
+        return namespace(self._device).rand(shape, dtype=dtype, **self._source)
 
     def integers(self, stop: int, n: int) -> Array:
-        return namespace(self._like).randint(stop, (n,), **self._source)
+        return namespace(self._device).randint(stop, (n,), **self._source)

@@ -7,8 +7,8 @@ import scipy.sparse
 from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._backend import kernels
+from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
-from fsdr_gpu._backend.pieces import piece_cells, slices
 
 Operation = Literal["sum", "min", "max"]
 
@@ -71,7 +71,7 @@ def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
     every_group = arange(n_groups, rows)[:, None]
     first, *others = [
         xp.astype(every_group == groups[part], rows.dtype) @ rows[part, :]
-        for part in slices(n_rows, piece_cells(rows) // n_groups)
+        for part in row_pieces(n_rows, n_groups, rows)
     ]
     return sum(others, first)
 

@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fsdr_gpu._backend.devices import HostArray, to_host
-from fsdr_gpu._tables.table import Table
-from fsdr_gpu._tables.table_geometry import TableGeometry
+from fsdr_gpu._containers.table import Table
+from fsdr_gpu._features.table_geometry import TableGeometry
 
 
 class Projection:

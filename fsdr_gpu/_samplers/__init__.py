@@ -1,1 +1,1 @@
-"""The one `fit_resample`, and one short module for each public sampler."""
+"""One file for each public sampler."""

@@ -1,19 +1,24 @@
 """ADASYN."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from fsdr_gpu._backend.devices import Array
 from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.model import ClassInput, Model
-from fsdr_gpu._samplers.neighborhoods import (
-    SegmentModel,
+from fsdr_gpu._base.sampler import Sampler
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.neighborhoods import (
+    SegmentFit,
     count_foreign,
-    every_row,
     own_neighbors,
+    surroundings,
     whole_class,
 )
+from fsdr_gpu._core.parameters import Count
+from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ADASYN(Sampler):
     """SMOTE that favours hard rows, in proportion to how many of their neighbours are foreign.
 
@@ -37,27 +42,17 @@ class ADASYN(Sampler):
     (714, 30)
     """
 
-    _needs_other_classes = True
+    n_neighbors: Count = 5
 
-    def __init__(
-        self,
-        sampling_strategy: Any = "auto",
-        *,
-        n_neighbors: int = 5,
-        categorical_features: Any = None,
-        copy_binary: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.sampling_strategy = sampling_strategy
-        self.n_neighbors = n_neighbors
-        self.categorical_features = categorical_features
-        self.copy_binary = copy_binary
-        self.random_state = random_state
+    def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
+        around = surroundings(dataset, [rare.indices for rare in classes], self.n_neighbors)
+        pairs = zip(classes, around, strict=True)
+        return [self._favour_hard_rows(rare, is_foreign) for rare, (_, is_foreign) in pairs]
 
-    def _learn(self, rare: ClassInput) -> Model:
-        n_foreign, _ = count_foreign(rare, every_row(rare), self.n_neighbors)
+    def _favour_hard_rows(self, rare: RareClass, is_foreign: Array) -> ClassFit:
+        n_foreign = count_foreign(rare, is_foreign)
         anchors = flatnonzero(n_foreign > 0)
         odds = take(n_foreign, anchors)
         if anchors.shape[0] == 0:
             anchors, odds = whole_class(rare, "row with a neighbour of another class"), None
-        return SegmentModel(anchors, own_neighbors(rare, anchors, self.n_neighbors), odds=odds)
+        return SegmentFit(anchors, own_neighbors(rare, anchors, self.n_neighbors), odds=odds)

@@ -1,21 +1,25 @@
 """Borderline-SMOTE."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 from fsdr_gpu._backend.devices import Array, move, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.model import ClassInput, Model
-from fsdr_gpu._samplers.neighborhoods import (
-    SegmentModel,
+from fsdr_gpu._base.sampler import Sampler
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.neighborhoods import (
+    SegmentFit,
     count_foreign,
-    every_row,
     own_neighbors,
     surroundings,
     whole_class,
 )
+from fsdr_gpu._core.parameters import Count, one_of
+from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class BorderlineSMOTE(Sampler):
     """SMOTE from the rows in danger: at least half, but not all, of their neighbours are foreign.
 
@@ -43,49 +47,42 @@ class BorderlineSMOTE(Sampler):
     (714, 30)
     """
 
-    _needs_other_classes = True
+    k_neighbors: Count = 5
+    m_neighbors: Count = 10
+    kind: Annotated[str, one_of("borderline-1", "borderline-2")] = "borderline-1"
 
-    def __init__(
-        self,
-        sampling_strategy: Any = "auto",
-        *,
-        k_neighbors: int = 5,
-        m_neighbors: int = 10,
-        kind: Literal["borderline-1", "borderline-2"] = "borderline-1",
-        categorical_features: Any = None,
-        copy_binary: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.sampling_strategy = sampling_strategy
-        self.k_neighbors = k_neighbors
-        self.m_neighbors = m_neighbors
-        self.kind = kind
-        self.categorical_features = categorical_features
-        self.copy_binary = copy_binary
-        self.random_state = random_state
-
-    def _learn(self, rare: ClassInput) -> Model:
-        n_foreign, m = count_foreign(rare, every_row(rare), self.m_neighbors)
-        anchors = flatnonzero((2 * n_foreign >= m) & (n_foreign < m))
-        if anchors.shape[0] == 0:
-            anchors = whole_class(rare, "borderline row")
+    def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
+        around = surroundings(dataset, [rare.indices for rare in classes], self.m_neighbors)
+        danger = [
+            (rare, _in_danger(rare, near[1])) for rare, near in zip(classes, around, strict=True)
+        ]
         if self.kind == "borderline-1":
-            return SegmentModel(anchors, own_neighbors(rare, anchors, self.k_neighbors))
-        return self._toward_any_class(rare, anchors)
+            return [
+                SegmentFit(at, own_neighbors(rare, at, self.k_neighbors)) for rare, at in danger
+            ]
+        rows = [take(rare.indices, move(anchors, rare.indices)) for rare, anchors in danger]
+        pairs = zip(danger, surroundings(dataset, rows, self.k_neighbors), strict=True)
+        return [_toward_any_class(dataset, *anchored, *near) for anchored, near in pairs]
 
-    def _toward_any_class(self, rare: ClassInput, anchors: Array) -> Model:
-        """Foreign neighbours become the model's extra points."""
-        assert rare.dataset is not None
-        whole, n_own = rare.dataset.geometry, rare.indices.shape[0]
-        found, is_foreign = surroundings(rare, anchors, self.k_neighbors)
-        xp, is_foreign = namespace(found), move(is_foreign, found)
-        foreign = xp.sort(xp.unique_values(found[is_foreign]))
-        neighbors = xp.where(
-            is_foreign,
-            n_own + xp.searchsorted(foreign, found),
-            xp.searchsorted(rare.indices, take(whole.rows, found)),
-        )
-        model = SegmentModel(anchors, move(neighbors, anchors), first_foreign=n_own)
-        model.extra_points = whole.seen_from(rare.geometry, foreign)
-        model.extra_rows = take(whole.rows, foreign)
-        return model
+
+def _in_danger(rare: RareClass, is_foreign: Array) -> Array:
+    n_foreign, m = count_foreign(rare, is_foreign), is_foreign.shape[1]
+    anchors = flatnonzero((2 * n_foreign >= m) & (n_foreign < m))
+    return anchors if anchors.shape[0] else whole_class(rare, "borderline row")
+
+
+def _toward_any_class(
+    dataset: Dataset, rare: RareClass, anchors: Array, found: Array, is_foreign: Array
+) -> ClassFit:
+    """Neighbours of other classes become the fit's extra points."""
+    xp, whole, n_own = namespace(found), dataset.geometry, rare.table.n_rows
+    foreign = xp.sort(xp.unique_values(found[is_foreign]))
+    neighbors = xp.where(
+        is_foreign,
+        n_own + xp.searchsorted(foreign, found),
+        xp.searchsorted(rare.indices, take(whole.rows, found)),
+    )
+    fit = SegmentFit(anchors, move(neighbors, anchors), first_foreign=n_own)
+    fit.extra_points = whole.seen_from(rare.geometry, foreign)
+    fit.extra_rows = take(whole.rows, foreign)
+    return fit

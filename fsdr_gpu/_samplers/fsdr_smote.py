@@ -3,23 +3,36 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 
 from fsdr_gpu._algorithm.clusters import number_clusters
-from fsdr_gpu._algorithm.fsdr import Stages, TrianglePlanner, fit_stages
+from fsdr_gpu._algorithm.fsdr import RowRoles, TrianglePlanner, assign_roles
 from fsdr_gpu._algorithm.kmeans import auto_cluster_count, kmeans
+from fsdr_gpu._algorithm.partners import find_partners
 from fsdr_gpu._backend.devices import Array, namespace
+from fsdr_gpu._backend.estimators import cluster_labels, cuml_kmeans
 from fsdr_gpu._backend.indexing import flatnonzero, put_columns
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.estimators import cluster_labels, cuml_kmeans, seeded_clone
-from fsdr_gpu._samplers.model import ClassInput, Model
-from fsdr_gpu._tables.geometry import ClassGeometry
+from fsdr_gpu._base.classwise import ClasswiseSampler
+from fsdr_gpu._core.parameters import (
+    COUNT,
+    FACTOR,
+    INFINITY,
+    NONE,
+    Factor,
+    Flag,
+    estimator_with,
+    one_of,
+    seeded_clone,
+)
+from fsdr_gpu._core.rare_class import FIT, ClassFit, RareClass
+from fsdr_gpu._core.reports import ClassModel
 
 
-class FSDRSMOTE(Sampler):
+@dataclass(kw_only=True, repr=False, eq=False)
+class FSDRSMOTE(ClasswiseSampler):
     """Oversample rare classes with FSDR-SMOTE (Zhang, Deng and Wei, 2024).
 
     In each class, rows far from the mean are set aside as noise and the others are clustered. A new
@@ -78,35 +91,16 @@ class FSDRSMOTE(Sampler):
     ((569, 30), (714, 30), {0: 145})
     """
 
-    def __init__(
-        self,
-        sampling_strategy: Any = "auto",
-        *,
-        n_clusters: int | Literal["auto"] = "auto",
-        iqr_factor: float = 1.5,
-        std_factor: float = 1.0,
-        drop_noise: bool = False,
-        extrapolate: bool = False,
-        clusterer: Any = None,
-        categorical_features: Any = None,
-        copy_binary: bool = True,
-        standardize: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.sampling_strategy = sampling_strategy
-        self.n_clusters = n_clusters
-        self.iqr_factor = iqr_factor
-        self.std_factor = std_factor
-        self.drop_noise = drop_noise
-        self.extrapolate = extrapolate
-        self.clusterer = clusterer
-        self.categorical_features = categorical_features
-        self.copy_binary = copy_binary
-        self.standardize = standardize
-        self.random_state = random_state
+    n_clusters: Annotated[int | str, one_of("auto") | COUNT] = "auto"
+    iqr_factor: Annotated[float, FACTOR | INFINITY] = 1.5
+    std_factor: Factor = 1.0
+    drop_noise: Flag = False
+    extrapolate: Flag = False
+    clusterer: Annotated[Any, NONE | one_of("cuml") | estimator_with("fit_predict")] = None
+    standardize: Flag = False
 
-    def _learn(self, rare: ClassInput) -> Model:
-        stages = fit_stages(
+    def _learn_class(self, rare: RareClass) -> ClassFit:
+        roles = assign_roles(
             rare.geometry.values,
             partial(self._cluster, rare),
             has_missing=rare.geometry.has_missing,
@@ -114,79 +108,51 @@ class FSDRSMOTE(Sampler):
             std_factor=float(self.std_factor),
             standardize=self.standardize,
         )
-        return _TriangleModel(stages, rare.geometry, self.drop_noise, self.extrapolate)
+        return _TriangleFit(roles, rare, self.drop_noise, self.extrapolate)
 
     def _cluster(
-        self, rare: ClassInput, kept: Array, centred: Array, scale: Array | None
+        self, rare: RareClass, kept: Array, centred: Array, scale: Array | None
     ) -> tuple[Array, int]:
-        n_rows, n_varying = kept.shape
+        (n_rows, n_varying), seed = kept.shape, rare.seed.child(FIT)
         is_auto = isinstance(self.n_clusters, str)
         wanted = auto_cluster_count(n_rows) if is_auto else int(self.n_clusters)
         n_clusters = min(wanted, n_rows) if n_varying else 1
         if self.clusterer is None or n_rows == 1 or n_varying == 0:
-            return kmeans(centred, n_clusters, rare.seed.stream(kept)), n_clusters
+            return kmeans(centred, n_clusters, seed.stream(kept)), n_clusters
         if isinstance(self.clusterer, str):
-            return cluster_labels(cuml_kmeans(n_clusters, rare.seed), centred), n_clusters
+            return cluster_labels(cuml_kmeans(n_clusters, seed), centred), n_clusters
         # The user's own units give meaning to an estimator's radius or starting centres.
         _, rows = rare.geometry.in_input_units(kept if scale is None else centred)
         try:
-            labels = cluster_labels(seeded_clone(self.clusterer, rare.seed), rows)
+            labels = cluster_labels(seeded_clone(self.clusterer, seed), rows)
         except ValueError as error:
             msg = f"The clusterer failed on the {n_rows} kept rows of class {rare.label!r}: {error}"
             raise ValueError(msg) from error
         return number_clusters(labels)
 
 
-@dataclass(frozen=True)
-class ClassModel:
-    """What `FSDRSMOTE` learned about one class, as arrays of the library of `X`.
-
-    Attributes
-    ----------
-    noise_indices : array
-        The input rows that are too far from the class mean to be parents.
-    kept_indices : array
-        The other input rows of the class.
-    boundary_indices : array
-        The kept rows that serve as anchors.
-    cluster_labels : array
-        The cluster of each kept row.
-    cluster_centers : array of shape (n_clusters, n_features)
-        Each cluster's mean in the units of the input, with NaN in categorical columns.
-    """
-
-    noise_indices: Array
-    kept_indices: Array
-    boundary_indices: Array
-    cluster_labels: Array
-    cluster_centers: Array
-
-
-class _TriangleModel(Model):
+class _TriangleFit(ClassFit):
     def __init__(
-        self, stages: Stages, geometry: ClassGeometry, drop_noise: bool, extrapolate: bool
+        self, roles: RowRoles, rare: RareClass, drop_noise: bool, extrapolate: bool
     ) -> None:
-        self.stages, self.geometry = stages, geometry
-        self.extra_points = stages.clusters.centres
-        self.dropped = flatnonzero(stages.is_noise) if drop_noise else None
-        self.extrapolates = extrapolate
+        self.roles, self.rare, self.extrapolates = roles, rare, extrapolate
+        self.extra_points = roles.clusters.centres
+        self.dropped = flatnonzero(roles.is_noise) if drop_noise else None
 
     def planner(self, n_rows: int, stream: Stream) -> TrianglePlanner:
-        return TrianglePlanner.search(self.stages, n_rows, stream, extrapolate=self.extrapolates)
+        return find_partners(self.roles, n_rows, stream, extrapolate=self.extrapolates)
 
-    def report(
-        self, input_rows: Callable[[Array], Array], export: Callable[[Array], Array], n_columns: int
-    ) -> ClassModel:
-        stages, clusters = self.stages, self.stages.clusters
-        positions, numeric = self.geometry.in_input_units(clusters.centres)
-        xp, shape = namespace(numeric), (len(clusters.sizes), n_columns)
+    def report(self, input_rows: Callable[[Array], Array]) -> ClassModel:
+        roles, clusters = self.roles, self.roles.clusters
+        positions, numeric = self.rare.geometry.in_input_units(clusters.centres)
+        xp, shape = namespace(numeric), (len(clusters.sizes), self.rare.table.n_columns)
         centres = xp.full(shape, np.nan, dtype=numeric.dtype, device=numeric.device)
         if len(positions):
             put_columns(centres, positions, numeric)
         return ClassModel(
-            noise_indices=input_rows(flatnonzero(stages.is_noise)),
-            kept_indices=input_rows(stages.kept),
-            boundary_indices=input_rows(stages.kept[stages.is_boundary]),
-            cluster_labels=export(xp.asarray(clusters.labels, copy=True)),
-            cluster_centers=export(centres),
+            noise_indices=input_rows(flatnonzero(roles.is_noise)),
+            kept_indices=input_rows(roles.kept),
+            boundary_indices=input_rows(roles.kept[roles.is_boundary]),
+            cluster_labels=xp.asarray(clusters.labels, copy=True),
+            cluster_centers=centres,
         )

@@ -1,27 +1,31 @@
 """RN-SMOTE."""
 
 import math
-import warnings
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 
 from fsdr_gpu._algorithm.neighbors import nearest_neighbors
 from fsdr_gpu._backend.devices import Array, arange, namespace, to_host
+from fsdr_gpu._backend.estimators import cluster_labels
 from fsdr_gpu._backend.indexing import flatnonzero, take
 from fsdr_gpu._backend.reductions import squared_norms
-from fsdr_gpu._samplers.estimators import cluster_labels, seeded_clone
-from fsdr_gpu._samplers.lineage import Recipe
-from fsdr_gpu._samplers.rare_class import CLEAN, RareClass
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.fitted import Fitted
+from fsdr_gpu._core.lineage import Lineage
+from fsdr_gpu._core.parameters import NONE, estimator_with, seeded_clone
+from fsdr_gpu._core.rare_class import CLEAN
+from fsdr_gpu._core.row_maker import RowMaker
+from fsdr_gpu._features.table_geometry import TableGeometry
+from fsdr_gpu._render.renderer import NewRows
 from fsdr_gpu._samplers.smote import BaseSMOTE
-from fsdr_gpu._tables.dataset import Dataset
-from fsdr_gpu._tables.render import NewRows
-from fsdr_gpu._tables.table_geometry import TableGeometry
 
 # The radius is read off the distances of about this many rows.
 RADIUS_SAMPLE = 2000
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class RNSMOTE(BaseSMOTE):
     """SMOTE, then DBSCAN removes each grown class's noise, and SMOTE makes up for the loss.
 
@@ -49,55 +53,41 @@ class RNSMOTE(BaseSMOTE):
     (714, 30)
     """
 
-    _needs_other_classes = True
-    _removes_new_rows = True
+    _cleans_output = True
 
-    def __init__(
-        self,
-        sampling_strategy: Any = "auto",
-        *,
-        k_neighbors: int = 5,
-        dbscan_estimator: Any = None,
-        categorical_features: Any = None,
-        copy_binary: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.sampling_strategy = sampling_strategy
-        self.k_neighbors = k_neighbors
-        self.dbscan_estimator = dbscan_estimator
-        self.categorical_features = categorical_features
-        self.copy_binary = copy_binary
-        self.random_state = random_state
+    dbscan_estimator: Annotated[Any, NONE | estimator_with("fit_predict")] = None
 
-    def _write_recipe(self, dataset: Dataset) -> Recipe:
-        recipe = Recipe(dataset.table.n_rows, dataset.table.like, dataset.table.home)
-        for label, rare in self._classes.items():
-            first_pass = rare.new_rows(self.sampling_strategy_[label])
-            is_noise, n_own = self._noise_mask(rare, first_pass, dataset), rare.parents.n_rows
-            recipe.removed.append(recipe.n_rows + flatnonzero(is_noise[n_own:]))
-            recipe.removed.append(rare.indices[is_noise[:n_own]])
-            recipe.additions.append((rare, first_pass))
+    def _plan(self, dataset: Dataset, fitted: Fitted) -> Lineage:
+        lineage = Lineage.of(dataset.table)
+        for label, maker in fitted.makers.items():
+            rare, first_pass = maker.rare, maker.new_rows(fitted.counts[label])
+            is_noise, n_own = self._noise_mask(maker, first_pass, dataset), rare.table.n_rows
+            lineage.removed.append(lineage.n_rows + flatnonzero(is_noise[n_own:]))
+            lineage.removed.append(rare.indices[is_noise[:n_own]])
+            lineage.additions.append((maker, first_pass))
             if n_noise := flatnonzero(is_noise).shape[0]:
-                clean = rare.indices[~is_noise[:n_own]]
-                parents, seed = dataset.table.take(clean), rare.seed.child(CLEAN)
-                again = self._fit_class(label, parents, clean, dataset.is_categorical, seed)
-                recipe.additions.append((again, again.new_rows(n_noise)))
-                self.sampling_strategy_[label] += n_own - clean.shape[0]
-        return recipe
+                clean = dataset.read_class(
+                    label, rare.seed.child(CLEAN), rare.indices[~is_noise[:n_own]]
+                )
+                refill = self._fit_class(clean, maker.label_row)
+                lineage.additions.append((refill, refill.new_rows(n_noise)))
+                fitted.counts[label] += n_own - clean.table.n_rows
+        return lineage
 
-    def _noise_mask(self, rare: RareClass, new: NewRows, dataset: Dataset) -> Array:
+    def _noise_mask(self, maker: RowMaker, new: NewRows, dataset: Dataset) -> Array:
         """Flag the noise among a class's rows followed by its new rows."""
-        grown = rare.parents.extended([new])
-        xp = namespace(grown.like)
-        nothing = xp.zeros(grown.n_rows, dtype=xp.bool, device=grown.like.device)
-        if rare.renderer.only_copies:
+        rare = maker.rare
+        grown = rare.table.extended([new])
+        xp = namespace(grown.work_device)
+        nothing = xp.zeros(grown.n_rows, dtype=xp.bool, device=grown.work_device.device)
+        if maker.renderer.only_copies:
             return nothing
         rows = TableGeometry.of_blocks(grown, dataset.is_categorical).values
         dbscan = _default_dbscan(rows) if self.dbscan_estimator is None else self.dbscan_estimator
         is_noise = cluster_labels(seeded_clone(dbscan, rare.seed.child(CLEAN)), rows) == -1
-        if xp.all(is_noise[: rare.parents.n_rows]):
+        if xp.all(is_noise[: rare.table.n_rows]):
             msg = f"DBSCAN calls every input row of class {rare.label!r} noise, so none is removed."
-            warnings.warn(msg, UserWarning, stacklevel=4)
+            rare.warnings.append(msg)
             return nothing
         return is_noise
 

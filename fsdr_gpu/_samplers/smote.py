@@ -1,33 +1,22 @@
 """SMOTE."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.model import ClassInput, Model
-from fsdr_gpu._samplers.neighborhoods import SegmentModel, every_row, own_neighbors
+from fsdr_gpu._base.classwise import ClasswiseSampler
+from fsdr_gpu._core.neighborhoods import SegmentFit, own_neighbors
+from fsdr_gpu._core.parameters import Count
+from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
-class BaseSMOTE(Sampler):
+@dataclass(kw_only=True, repr=False, eq=False)
+class BaseSMOTE(ClasswiseSampler):
     """Plain SMOTE, which is also the first step of the samplers that clean their output."""
 
-    def __init__(
-        self,
-        sampling_strategy: Any = "auto",
-        *,
-        k_neighbors: int = 5,
-        categorical_features: Any = None,
-        copy_binary: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.sampling_strategy = sampling_strategy
-        self.k_neighbors = k_neighbors
-        self.categorical_features = categorical_features
-        self.copy_binary = copy_binary
-        self.random_state = random_state
+    k_neighbors: Count = 5
 
-    def _learn(self, rare: ClassInput) -> Model:
-        anchors = every_row(rare)
-        return SegmentModel(anchors, own_neighbors(rare, anchors, self.k_neighbors))
+    def _learn_class(self, rare: RareClass) -> ClassFit:
+        anchors = rare.every_row()
+        return SegmentFit(anchors, own_neighbors(rare, anchors, self.k_neighbors))
 
 
 class SMOTE(BaseSMOTE):

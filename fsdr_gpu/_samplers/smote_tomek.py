@@ -3,9 +3,8 @@
 from fsdr_gpu._algorithm.neighbors import nearest_neighbors
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._samplers.lineage import Recipe
+from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._samplers.smote import BaseSMOTE
-from fsdr_gpu._tables.dataset import Dataset
 
 
 class SMOTETomek(BaseSMOTE):
@@ -31,14 +30,10 @@ class SMOTETomek(BaseSMOTE):
     True
     """
 
-    _needs_other_classes = True
-    _removes_new_rows = True
+    _cleans_output = True
 
-    def _write_recipe(self, dataset: Dataset) -> Recipe:
-        recipe = super()._write_recipe(dataset)
-        table, targets = self._append(dataset.table, dataset.targets, recipe.additions)
-        recipe.removed.append(_tomek_links(Dataset(table, targets, dataset.is_categorical)))
-        return recipe
+    def _unwanted_rows(self, output: Dataset) -> list[Array]:
+        return [_tomek_links(output)]
 
 
 def _tomek_links(dataset: Dataset) -> Array:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from fsdr_gpu._algorithm import neighbors
+from fsdr_gpu._backend import budgets
 from tests.helpers import host
 
 
@@ -41,8 +44,9 @@ def test_neighbours_equal_brute_force(library, X):
 
 
 def test_uneven_tiles_are_merged(library, monkeypatch):
-    for name in ("HOST_TILE", "DEVICE_TILE"):
-        monkeypatch.setattr(neighbors, name, (2**16, 700))
+    small = replace(budgets.HOST, distance_cells=2**16, distance_width=700)
+    for name in ("HOST", "DEVICE"):
+        monkeypatch.setattr(budgets, name, small)
     X, queries = np.random.default_rng(0).normal(size=(1403, 17)), np.arange(400)
     assert_nearest(X, queries, host(neighbors.nearest_neighbors(library(X), library(queries), 4)))
 

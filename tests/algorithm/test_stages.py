@@ -112,3 +112,22 @@ def test_no_new_row_falls_between_separate_groups(seed, n_rows):
     rare, _ = make_blobs(n_rows, centers=corners, cluster_std=0.3, random_state=seed)
     new = new_rows(FSDRSMOTE(random_state=seed), *with_majority(rare))
     assert np.linalg.norm(new[:, None] - corners, axis=2).min(axis=1).max() < 2
+
+
+def test_standardize_makes_clusters_and_partners_independent_of_units(backend):
+    rare = np.random.default_rng(0).normal(size=(300, 3))
+    runs = [FSDRSMOTE(standardize=True, random_state=0) for _ in range(2)]
+    for sampler, units in zip(runs, ([1, 1, 1], [1, 1024, 1 / 1024]), strict=True):
+        new_rows(sampler, *with_majority(rare * units), backend)
+    assert_array_equal(*(host(run.class_models_[1].cluster_labels) for run in runs))
+    assert_array_equal(*(host(run.provenance_.partner) for run in runs))
+
+
+def test_lloyd_steps_even_out_the_clusters_of_a_long_tail():
+    rare = np.random.default_rng(0).normal(size=(500, 2))
+    inertias = []
+    for seed in range(20):
+        sampler = FSDRSMOTE(iqr_factor=np.inf, random_state=seed)
+        model = sampler.fit(*with_majority(rare)).class_models_[1]
+        inertias.append(((rare - model.cluster_centers[model.cluster_labels]) ** 2).sum())
+    assert np.mean(inertias) < 1.25 * KMeans(16, n_init=5, random_state=0).fit(rare).inertia_

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fsdr_gpu._backend import indexing, reductions
 from fsdr_gpu._backend.devices import active_device, namespace
-from fsdr_gpu._backend.pieces import map_pieces, serial_blas, thread_count
 from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._backend.threads import map_pieces, serial_blas, thread_count
 from tests.helpers import host
 
 

@@ -62,8 +62,8 @@ def test_every_container_is_sampled_in_its_own_type(as_table, as_labels, n):
 def test_a_long_stream_keeps_finding_new_partners():
     X, y = blobs((1001, 1000), 2)
     sampler = FSDRSMOTE(n_clusters=1, random_state=0).fit(X, y)
-    rare = sampler._classes[1]
-    pools = {rare.new_rows(4000).planner.pool.tobytes() for _ in range(12)}
+    maker = sampler._fitted.makers[1]
+    pools = {maker.new_rows(4000).planner.pool.tobytes() for _ in range(12)}
     assert 1 < len(pools) < 12
 
 

@@ -2,14 +2,17 @@
 
 import gc
 import pickle
+import tracemalloc
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import DBSCAN
 from threadpoolctl import threadpool_limits
 
-from fsdr_gpu import RNSMOTE, SVMSMOTE, SMOTETomek
+from fsdr_gpu import FSDRSMOTE, RNSMOTE, SVMSMOTE, SMOTETomek
 from tests.helpers import ADDING, SAMPLERS, blobs, host, rebuilt_rows, with_majority
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]lass \\d:UserWarning")
@@ -172,3 +175,31 @@ def test_labels_may_stay_on_the_host(sampler, backend):
     assert_array_equal(host(X_out).shape, host(expected).shape)
     assert_array_equal(y_out, names[host(labels)])
     assert_array_equal(host(X_out), host(expected))
+
+
+def test_classes_with_equal_rows_get_different_new_rows(sampler):
+    rare, _ = blobs((30,))
+    X, y = np.vstack([rare, rare + 64, blobs((90,))[0] - 64]), np.repeat([1, 2, 0], [30, 30, 90])
+    X_out, y_out = sampler.fit_resample(X, y)
+    assert not np.allclose(X_out[y_out == 1][-40:] + 64, X_out[y_out == 2][-40:])
+
+
+def test_a_failed_fit_leaves_the_last_one_whole():
+    sampler = RNSMOTE(random_state=0)
+    sampler.fit_resample(*blobs())
+    before = vars(sampler.set_params(dbscan_estimator=DBSCAN(eps=-1))).copy()
+    with pytest.raises(ValueError, match="eps"):
+        sampler.fit_resample(*blobs((90, 20), n_features=7))
+    assert vars(sampler).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(sampler).items())
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame])
+def test_removing_rows_makes_no_second_copy_of_the_output(hold):
+    X, y = blobs((100_000, 2000), 32)
+    table = hold(X)
+    tracemalloc.start()
+    X_out, _ = FSDRSMOTE(drop_noise=True, random_state=0).fit_resample(table, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.4 * X_out.size * 8

@@ -68,3 +68,12 @@ def test_a_ratio_serves_several_classes_and_spares_those_that_meet_it():
 def test_a_bad_parameter_is_named(sampler, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sampler.fit_resample(*blobs())
+
+
+def test_a_subclass_may_give_a_name_its_own_meaning():
+    class Custom(SMOTE):
+        def __init__(self, kind="mine"):
+            super().__init__()
+            self.kind = kind
+
+    assert len(Custom().fit_resample(*blobs())[1]) == 400

@@ -1,0 +1,253 @@
+"""The base class of all samplers. `fit_resample` shows the whole path of a call."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from fsdr_gpu._backend.devices import Array, active_device, as_scalar
+from fsdr_gpu._backend.threads import working_on
+from fsdr_gpu._base.tags import sampler_tags
+from fsdr_gpu._containers.reading import is_dask
+from fsdr_gpu._containers.table import Table
+from fsdr_gpu._containers.targets import Targets
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.fitted import Fitted, refuse_oversized
+from fsdr_gpu._core.lineage import Lineage
+from fsdr_gpu._core.parameters import COUNT, Flag, Rule, check, is_count, root_seed
+from fsdr_gpu._core.rare_class import ClassFit, RareClass
+from fsdr_gpu._core.reports import Provenance
+from fsdr_gpu._core.row_maker import RowMaker, append
+from fsdr_gpu._core.strategy import rows_to_add
+from fsdr_gpu._render.renderer import Renderer
+
+
+@dataclass(repr=False, eq=False)
+class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
+    """The methods and fitted attributes of every sampler.
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        The number of new rows for each selected class.
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : ndarray of str
+        The column names, if `X` is a data frame and all of them are strings.
+    """
+
+    _sampling_type = "over-sampling"  # imbalanced-learn's ensembles ask for this
+    _cleans_output: ClassVar[bool] = False  # then it needs the whole output, in memory
+
+    sampling_strategy: Any = "auto"
+    _: KW_ONLY
+    categorical_features: Any = None
+    copy_binary: Flag = True
+    random_state: Any = None
+
+    @abstractmethod
+    def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
+        """Learn each class that gets new rows. There is at least one."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn a model of each class that gets new rows, and make no rows.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_rows, n_features)
+            The table. It is not changed, and no reference to it is kept.
+        y : array, series, list or data frame of shape (n_rows,), (n_rows, 1) or one-hot
+            The class of each row.
+        """
+        self._check_parameters()
+        if is_dask(X):
+            lazy = self._fit_lazy(X, y)
+            self._remember(lazy.layout, lazy.fitted, lazy.warnings)
+            return self
+        dataset = Dataset.read(X, y, self.categorical_features)
+        counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
+        with working_on(dataset.table.work_device):
+            fitted = self._fit_classes(dataset, counts)
+        self._remember(dataset.table, fitted, _warnings(fitted))
+        return self
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Fit, then return the input rows followed by the new rows, class by class.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        X_resampled, y_resampled
+            Of the same types, devices and dtypes as `X` and `y`.
+        """
+        self._check_parameters()
+        if is_dask(X):
+            lazy = self._fit_lazy(X, y)
+            self._remember(lazy.layout, lazy.fitted, lazy.warnings)
+            return lazy.resample()
+
+        dataset = Dataset.read(X, y, self.categorical_features)
+        counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
+        refuse_oversized(dataset.table, dataset.table.n_rows + sum(counts.values()))
+        with working_on(dataset.table.work_device):
+            fitted = self._fit_classes(dataset, counts)
+            lineage = fitted.lineage = self._plan(dataset, fitted)
+            rendered = append(dataset.table, dataset.targets, lineage.additions)
+            output = Dataset(*rendered, dataset.is_categorical)
+            lineage.removed += self._unwanted_rows(output)
+            if (survivors := lineage.survivors()) is not None:
+                output = output.thinned(survivors)
+        self._remember(dataset.table, fitted, _warnings(fitted))
+        return output.table.native(), output.targets.native()
+
+    def sample(self, n: int, label: Hashable | None = None) -> tuple[Any, Any]:
+        """Make `n` new rows of one class. Each call continues the random stream.
+
+        Parameters
+        ----------
+        n : int
+            How many rows.
+        label : optional
+            Their class. It may be left out if only one class has a model.
+
+        Returns
+        -------
+        X_new, y_new
+            The new rows alone, in the types and on the device of the fitted data.
+        """
+        fitted = self._fitted_to_sample()
+        classes, label = fitted.makers, as_scalar(label)
+        check("n", n, Rule(lambda n: is_count(n, 0), "an integer of at least 0"))
+        if label is None and len(classes) == 1:
+            (label,) = classes
+        if label not in list(classes):
+            msg = (
+                f"label must be a class with a model, one of {list(classes)}, not {label!r}. "
+                "Only classes that sampling_strategy adds rows to are modelled."
+            )
+            raise ValueError(msg)
+        return fitted.batch({label: int(n)})
+
+    def iter_batches(self, batch_size: int) -> Iterator[tuple[Any, Any]]:
+        """Make all the new rows of `sampling_strategy_`, one batch at a time.
+
+        Parameters
+        ----------
+        batch_size : int
+            The rows in each batch but the last. The classes share each batch in proportion.
+
+        Yields
+        ------
+        X_new, y_new
+            As from `sample`.
+        """
+        fitted = self._fitted_to_sample()
+        check("batch_size", batch_size, COUNT)
+        return map(fitted.batch, fitted.batch_counts(int(batch_size)))
+
+    @property
+    def class_models_(self) -> dict[Hashable, Any]:
+        """For each class that gets new rows, its `ClassModel` or `NeighborModel`."""
+        return self._last_fit().reports
+
+    @property
+    def sample_indices_(self) -> Array:
+        """For each row that `fit_resample` returned, the input row that it is, or its anchor."""
+        lineage = self._last_lineage("sample_indices_")
+        with active_device(lineage.work_device):
+            return lineage.sample_indices
+
+    @property
+    def provenance_(self) -> Provenance:
+        """The `Provenance` of the new rows that `fit_resample` returned."""
+        lineage = self._last_lineage("provenance_")
+        with active_device(lineage.work_device):
+            return lineage.provenance
+
+    def __sklearn_tags__(self) -> Tags:
+        return sampler_tags()
+
+    def _check_parameters(self) -> None:
+        for field in fields(self):
+            for rule in get_args(field.type)[1:] if get_origin(field.type) is Annotated else ():
+                check(field.name, getattr(self, field.name), rule)
+
+    def _fit_classes(self, dataset: Dataset, counts: dict[Hashable, int]) -> Fitted:
+        root, makers = root_seed(self.random_state), {}
+        classes = [dataset.read_class(label, root) for label, n_new in counts.items() if n_new]
+        for rare, fit in zip(
+            classes, self._learn(classes, dataset) if classes else [], strict=True
+        ):
+            makers[rare.label] = self._row_maker(rare, fit, dataset.targets.take(rare.indices[:1]))
+            counts[rare.label] += 0 if fit.dropped is None else fit.dropped.shape[0]
+        return Fitted(counts, makers)
+
+    def _row_maker(self, rare: RareClass, fit: ClassFit, label_row: Targets) -> RowMaker:
+        extra = fit.extra_points, fit.extrapolates
+        renderer = Renderer(rare.table, rare.blocks, rare.geometry, *extra, self.copy_binary)
+        return RowMaker(rare, fit, renderer, label_row)
+
+    def _plan(self, dataset: Dataset, fitted: Fitted) -> Lineage:
+        """Decide the rows to add, and those to remove that are known before rendering."""
+        lineage = Lineage.of(dataset.table)
+        for label, maker in fitted.makers.items():
+            lineage.additions.append((maker, maker.new_rows(fitted.counts[label])))
+            lineage.removed.append(maker.dropped_rows())
+        return lineage
+
+    def _unwanted_rows(self, output: Dataset) -> list[Array]:
+        """More rows to remove, for a sampler that judges the rendered output."""
+        return []
+
+    def _fit_lazy(self, X: Any, y: Any) -> Any:
+        need = "cleans its output as a whole" if self._cleans_output else "searches the whole table"
+        msg = (
+            f"{type(self).__name__} {need}, so it cannot take Dask collections. Use FSDRSMOTE, "
+            "SMOTE or RandomSMOTE, or compute X and y first."
+        )
+        raise TypeError(msg)
+
+    def _remember(self, table: Table, fitted: Fitted, notes: Iterable[str]) -> None:
+        """The last step of a fit, and the only one that changes the sampler."""
+        for note in notes:
+            warnings.warn(note, UserWarning, stacklevel=3)
+        self._fitted, self.sampling_strategy_ = fitted, fitted.counts
+        self.n_features_in_ = table.n_columns
+        self.__dict__.pop("feature_names_in_", None)
+        if table.names is not None and all(isinstance(name, str) for name in table.names):
+            self.feature_names_in_ = np.array(table.names, dtype=object)
+
+    def _last_fit(self) -> Fitted:
+        if "_fitted" not in vars(self):
+            msg = f"This {type(self).__name__} is not fitted. Call fit or fit_resample first."
+            raise NotFittedError(msg)
+        return self._fitted
+
+    def _fitted_to_sample(self) -> Fitted:
+        if self._cleans_output:
+            msg = (
+                f"{type(self).__name__} cleans its output as a whole, so it cannot make rows on "
+                "demand. Call fit_resample, or use SMOTE."
+            )
+            raise TypeError(msg)
+        return self._last_fit()
+
+    def _last_lineage(self, attribute: str) -> Lineage:
+        if (lineage := self._last_fit().lineage) is None:
+            msg = f"{attribute} exists only after fit_resample on data that is held in memory."
+            raise AttributeError(msg)
+        return lineage
+
+
+def _warnings(fitted: Fitted) -> list[str]:
+    return [note for maker in fitted.makers.values() for note in maker.warnings()]

@@ -1,0 +1,186 @@
+"""y in every form that users hold it, and back in the same form."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import scipy.sparse
+from array_api_compat import is_array_api_obj
+from narwhals.dependencies import (
+    get_pandas,
+    get_pyarrow,
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_dataframe,
+    is_pandas_like_series,
+    is_pandas_series,
+)
+
+from fsdr_gpu._backend.devices import (
+    Array,
+    active_device,
+    dtype_kind,
+    namespace,
+    refuse_device_sparse,
+)
+from fsdr_gpu._containers.arrays import ArrayTable
+from fsdr_gpu._containers.frames import FrameTable
+from fsdr_gpu._containers.labels import Labels, missing_label
+from fsdr_gpu._containers.pandas_frames import PandasTable
+from fsdr_gpu._containers.reading import is_dask, read_table
+from fsdr_gpu._containers.table import Repeats
+
+
+@dataclass(frozen=True)
+class Targets:
+    """y as a table of one column, or of one column per class."""
+
+    table: Any
+    restore: Callable[[Any], Any] | None  # from that table's own type to the user's
+
+    @classmethod
+    def read(cls, y: Any) -> "Targets":
+        """Wrap `y` without copying it."""
+        _refuse_unreadable(y)
+        as_table, restore = _as_table(y)
+        return cls(read_table(as_table, "y"), restore)
+
+    def labels(self) -> Labels:
+        """Count the classes and find their rows."""
+        if self.table.n_columns != 1:
+            is_array = isinstance(self.table, ArrayTable)
+            matrix = self.table.cells if is_array else self.table.frame.to_numpy()
+            return Labels(_one_hot_classes(matrix))
+        if isinstance(self.table, PandasTable):
+            column = self.table.frame.iloc[:, 0]
+            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+                return _of_vector(column.to_numpy())
+            codes, names = column.factorize()
+            if codes.min() < 0:
+                raise missing_label()
+            return Labels(codes, names.tolist())
+        if isinstance(self.table, FrameTable):
+            return self._of_frame()
+        return _of_vector(self.table.cells[:, 0])
+
+    def take(self, rows: Array) -> "Targets":
+        """A copy of the given rows."""
+        return Targets(self.table.take(rows), self.restore)
+
+    def extended(self, repeats: Sequence[tuple["Targets", int]]) -> "Targets":
+        """These labels, followed by copies of single ones: (label, how many) for each."""
+        additions = [Repeats(label.table, count) for label, count in repeats]
+        with active_device(self.table.work_device):  # y may be on another GPU than X
+            return Targets(self.table.extended(additions), self.restore)
+
+    def native(self) -> Any:
+        """The labels in the user's own type."""
+        y = self.table.native()
+        return y if self.restore is None else self.restore(y)
+
+    def _of_frame(self) -> Labels:
+        column = self.table.frame[:, 0]
+        if column.null_count():
+            raise missing_label()
+        if blocks := self.table.blocks():
+            return _of_vector(blocks[0].cells[:, 0])
+        if isinstance(column.dtype, nw.Categorical | nw.Enum):
+            column = column.cast(nw.String)
+        names = column.unique().to_list()
+        codes = column.replace_strict(names, range(len(names)), return_dtype=nw.Int32)
+        return Labels(codes.to_numpy(), names)
+
+
+def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
+    """Rows are paired by position, so an index that pairs them otherwise is a mistake."""
+    if not (is_pandas_dataframe(X) and (is_pandas_series(y) or is_pandas_dataframe(y))):
+        return
+    if X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
+        return
+    raise reordered_index(name)
+
+
+def reordered_index(name: str = "y") -> ValueError:
+    """The error for an index that pairs rows otherwise than their positions do."""
+    return ValueError(
+        f"The index of {name} holds the same labels as that of X, in another order. To pair rows "
+        f"by label, pass {name}.loc[X.index]; to pair them by position, pass {name}.to_numpy()."
+    )
+
+
+def _refuse_unreadable(y: Any) -> None:
+    if y is None:
+        msg = "A sampler requires y to be passed, but the target y is None."
+        raise ValueError(msg)
+    if scipy.sparse.issparse(y):
+        msg = "y is sparse. Pass y.toarray()."
+        raise TypeError(msg)
+    refuse_device_sparse(y, "y")
+    if is_dask(y):
+        msg = "y is a Dask collection but X is not. Compute y, or pass both as collections."
+        raise TypeError(msg)
+
+
+def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
+    """A vector as a table of one column, with the picklable way back. A table needs none."""
+    if is_array_api_obj(y):
+        return (y[:, None], itemgetter(np.s_[:, 0])) if y.ndim == 1 else (y, None)
+    if isinstance(y, list | tuple | range):
+        is_nested = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
+        return (y, None) if is_nested else (np.fromiter(y, object, len(y))[:, None], _to_list)
+    if is_pandas_like_series(y):
+        return y.to_frame(0), partial(_to_pandas_series, y.name)
+    if (pa := get_pyarrow()) and isinstance(y, pa.Array):
+        return pa.table({"y": y}), _to_arrow_array
+    if is_into_series(y):
+        return nw.from_native(y, series_only=True).to_frame().to_native(), _to_series
+    return (y, None) if is_into_dataframe(y) else _as_table(np.asarray(y))
+
+
+def _to_list(table: Array) -> list[Any]:
+    return table[:, 0].tolist()
+
+
+def _to_pandas_series(name: Hashable, frame: Any) -> Any:
+    return frame.iloc[:, 0].rename(name)
+
+
+def _to_arrow_array(table: Any) -> Any:
+    return table[0].combine_chunks()
+
+
+def _to_series(frame: Any) -> Any:
+    return nw.from_native(frame)[:, 0].to_native()
+
+
+def _of_vector(y: Array) -> Labels:
+    xp = namespace(y)
+    if (kind := dtype_kind(y)) in "OMmT":
+        # Objects need not be ordered or comparable, but classes must be hashable.
+        cells = y.tolist() if kind in "OT" else list(y)
+        names = list(dict.fromkeys(cells))
+        blank = getattr(get_pandas(), "NA", None)
+        if any(name is blank or name != name for name in names):
+            raise missing_label()
+        code_of = {name: code for code, name in enumerate(names)}
+        return Labels(np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells)), names)
+    if kind == "f" and xp.any(xp.isnan(y)):
+        raise missing_label()
+    return Labels(y)
+
+
+def _one_hot_classes(y: Array) -> Array:
+    xp = namespace(y)
+    is_set = y == xp.ones_like(y[:1, :1])
+    is_clear = y == xp.zeros_like(y[:1, :1])
+    if not (xp.all(is_set | is_clear) and xp.all(xp.count_nonzero(is_set, axis=1) == 1)):
+        msg = (
+            f"y has {y.shape[1]} columns but is not one-hot. Multilabel and multioutput targets "
+            "are not supported. Pass one class per row."
+        )
+        raise ValueError(msg)
+    return xp.argmax(xp.astype(is_set, xp.int8), axis=1)

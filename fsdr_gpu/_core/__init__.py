@@ -1,0 +1,1 @@
+"""The steps of one call: reading a dataset, fitting its classes, and making their rows."""

@@ -1,0 +1,79 @@
+"""X and y together, checked against each other."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
+from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._containers.labels import Labels
+from fsdr_gpu._containers.reading import categorical_mask, read_table
+from fsdr_gpu._containers.table import Table
+from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
+from fsdr_gpu._core.rare_class import RareClass
+from fsdr_gpu._features.table_geometry import TableGeometry
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A table with a class for each row. It refers to X, so no fitted object may keep it."""
+
+    table: Table
+    targets: Targets
+    is_categorical: HostArray
+
+    @classmethod
+    def read(cls, X: Any, y: Any, categorical_features: Any) -> "Dataset":
+        """Wrap what the user passed."""
+        table, targets = read_table(X), Targets.read(y)
+        refuse_bad_shapes(table.n_rows, table.n_columns, targets.table.n_rows)
+        refuse_reordered_index(X, y)
+        return cls(table, targets, categorical_mask(categorical_features, table))
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The classes, with their counts and rows."""
+        with active_device(self.targets.table.work_device):
+            return self.targets.labels()
+
+    def thinned(self, kept: Array) -> "Dataset":
+        """Some ascending rows of an output, whose memory is reused."""
+        targets = Targets(self.targets.table.thinned(kept), self.targets.restore)
+        return Dataset(self.table.thinned(kept), targets, self.is_categorical)
+
+    def rows(self, label: Hashable) -> Array:
+        """The rows of a class, on the table's device."""
+        with active_device(self.targets.table.work_device):
+            return move(self.labels.rows(label), self.table.work_device)
+
+    def read_class(self, label: Hashable, root: Seed, rows: Array | None = None) -> RareClass:
+        """Copy out a class, or the given rows of it."""
+        rows = self.rows(label) if rows is None else rows
+        return RareClass.read(label, self.table.take(rows), rows, self.is_categorical, root)
+
+    @cached_property
+    def geometry(self) -> TableGeometry:
+        """The rows of all classes, as points."""
+        return TableGeometry.of(self.table, self.is_categorical)
+
+    @cached_property
+    def classes(self) -> Array:
+        """The class of each row of `geometry`, as its place among the sorted labels."""
+        with active_device(self.targets.table.work_device):
+            numbered = self.labels.numbered()
+        return take(move(numbered, self.table.work_device), self.geometry.rows)
+
+
+def refuse_bad_shapes(n_rows: int, n_columns: int, n_labels: int) -> None:
+    """Raise unless X has cells and y has one label for each of its rows."""
+    if n_rows == 0 or n_columns == 0:
+        msg = (
+            f"X has {n_rows} row(s) and {n_columns} feature(s) (shape={n_rows, n_columns}) while a "
+            "minimum of 1 is required."
+        )
+        raise ValueError(msg)
+    if n_rows != n_labels:
+        msg = f"X has {n_rows:,} rows but y has {n_labels:,} labels. Give one label per row."
+        raise ValueError(msg)

@@ -1,0 +1,100 @@
+"""Rules for parameters, and the seeds that `random_state` leads to."""
+
+import copy
+import math
+import numbers
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+
+from fsdr_gpu._backend.devices import as_scalar
+from fsdr_gpu._backend.random import Seed
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is a real number and not a bool."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def is_count(value: Any, least: int = 1) -> bool:
+    """Whether `value` is an integer of at least `least`."""
+    return is_number(value) and isinstance(value, numbers.Integral) and int(value) >= least
+
+
+def is_instance_with(value: Any, method: str) -> bool:
+    """Whether `value` has `method` and is not a class."""
+    return hasattr(value, method) and not isinstance(value, type)
+
+
+class Rule(NamedTuple):
+    """What a parameter may be: a test, and the words that complete "must be"."""
+
+    allows: Callable[[Any], bool]
+    wording: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.allows(value) or other.allows(value),
+            f"{self.wording} or {other.wording}",
+        )
+
+
+NONE = Rule(lambda value: value is None, "None")
+FLAG = Rule(lambda value: isinstance(value, bool | np.bool), "True or False")
+COUNT = Rule(is_count, "an integer of at least 1")
+INFINITY = Rule(lambda value: is_number(value) and value == math.inf, "inf")
+FACTOR = Rule(lambda value: is_number(value) and 0 <= value < math.inf, "a finite number >= 0")
+# A sampler declares each parameter as a field whose annotation carries its rule.
+Flag = Annotated[bool, FLAG]
+Count = Annotated[int, COUNT]
+Factor = Annotated[float, FACTOR]
+
+
+def one_of(*words: str) -> Rule:
+    """The rule for a choice of words."""
+    wording = " or ".join(f'"{word}"' for word in words)
+    return Rule(lambda value: isinstance(value, str) and value in words, wording)
+
+
+def estimator_with(method: str) -> Rule:
+    """The rule for an estimator that has `method`."""
+    wording = f"an estimator instance with {method}"
+    return Rule(lambda value: is_instance_with(value, method), wording)
+
+
+def check(name: str, value: Any, rule: Rule) -> None:
+    """Raise if `value` breaks its rule."""
+    if not rule.allows(as_scalar(value)):
+        msg = f"{name} must be {rule.wording}, not {value!r}."
+        raise ValueError(msg)
+
+
+def root_seed(random_state: Any) -> Seed:
+    """The seed of one fit. A generator advances; None draws on NumPy's global state."""
+    if is_count(as_scalar(random_state), 0):
+        return Seed(int(random_state))
+    if isinstance(random_state, np.random.Generator):
+        return Seed(int(random_state.integers(2**63)))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return Seed(int(check_random_state(random_state).randint(2**63, dtype=np.int64)))
+    msg = (
+        "random_state must be None, an integer >= 0, or a NumPy Generator or RandomState, "
+        f"not {random_state!r}."
+    )
+    raise ValueError(msg)
+
+
+def seeded_clone(estimator: Any, seed: Seed) -> Any:
+    """A fresh copy of `estimator`, with a seed wherever it or a part of it has none."""
+    if not hasattr(estimator, "get_params"):
+        return copy.deepcopy(estimator)
+    estimator = clone(estimator)
+    seeds = {
+        name: seed.as_integer()
+        for name, value in estimator.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    }
+    return estimator.set_params(**seeds) if seeds else estimator

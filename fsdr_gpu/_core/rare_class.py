@@ -1,0 +1,69 @@
+"""The contract with a sampler: it is given a `RareClass`, and returns a `ClassFit`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fsdr_gpu._algorithm.plan import Planner
+from fsdr_gpu._backend.budgets import is_fitted_on_host
+from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, arange, move_fields
+from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._containers.table import Block, Table
+from fsdr_gpu._features.columns import read_columns
+from fsdr_gpu._features.geometry import ClassGeometry, refuse_unusable_values
+
+# The branches of a class's seed.
+FIT, SEARCH, DRAW, CLEAN = range(4)
+
+
+@dataclass(frozen=True)
+class RareClass:
+    """A class's own copy of its rows, with no reference to the whole table."""
+
+    label: Hashable
+    table: Table
+    blocks: Sequence[Block]  # of `table`
+    indices: Array  # its input rows, on the table's device
+    geometry: ClassGeometry  # on the host if the class is small
+    seed: Seed
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(
+        cls, label: Hashable, table: Table, indices: Array, is_categorical: HostArray, root: Seed
+    ) -> "RareClass":
+        """Measure the columns of `table`, which holds the input rows `indices`."""
+        readable = blocks = table.blocks()
+        device = table.work_device
+        if is_fitted_on_host(table.n_rows, table.n_columns):
+            readable, device = [move_fields(block, HOST_DEVICE) for block in blocks], HOST_DEVICE
+        columns = read_columns(readable, is_categorical)
+        refuse_unusable_values(columns, table, label, indices)
+        geometry = ClassGeometry.of(columns, table.n_rows, device)
+        # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
+        return cls(label, table, blocks, indices, geometry, root.child(int(indices[0])))
+
+    def every_row(self) -> Array:
+        """The row numbers 0, 1, ... of the class, where its geometry is."""
+        return arange(self.table.n_rows, self.geometry.values)
+
+
+class ClassFit(ABC):
+    """What a sampler has learned about a class.
+
+    Row numbers count within the class, and numbers past its last row are extra points.
+    """
+
+    extra_points: Array | None = None  # what new rows may move toward besides the class's rows
+    extra_rows: Array | None = None  # the input rows that those are; None if they are centres
+    dropped: Array | None = None  # rows to leave out of the output and make up for
+    extrapolates: bool = False
+
+    @abstractmethod
+    def planner(self, n_rows: int, stream: Stream) -> Planner:
+        """A planner with the capacity for `n_rows`."""
+
+    @abstractmethod
+    def report(self, input_rows: Callable[[Array], Array]) -> Any:
+        """The class's entry of `class_models_`. `input_rows` turns row numbers into input rows."""

@@ -1,0 +1,85 @@
+"""A fitted class, which makes new rows for as long as it is asked to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fsdr_gpu._algorithm.plan import Planner
+from fsdr_gpu._backend.devices import Array, move, move_fields
+from fsdr_gpu._backend.indexing import concat, take
+from fsdr_gpu._containers.table import Table
+from fsdr_gpu._containers.targets import Targets
+from fsdr_gpu._core.rare_class import DRAW, SEARCH, ClassFit, RareClass
+from fsdr_gpu._render.renderer import NewRows, Renderer
+
+
+@dataclass
+class RowMaker:
+    """A class, what its sampler learned about it, and its place in its random stream."""
+
+    rare: RareClass
+    fit: ClassFit
+    renderer: Renderer
+    label_row: Targets  # one row of y that holds the class's label
+    _planner: Planner | None = None
+    _n_planned: int = 0  # rows drawn from `_planner` so far
+    _n_calls: int = 0
+
+    def new_rows(self, n_rows: int) -> NewRows:
+        """The next `n_rows` of this class's stream."""
+        call = self._n_calls = self._n_calls + 1
+        if self._planner is None or self._n_planned + n_rows > self._planner.capacity:
+            self._planner, self._n_planned = self.planner(n_rows, call), 0
+        self._n_planned += n_rows
+        return self.rows_from(self._planner, n_rows, call)
+
+    def planner(self, n_rows: int, *branch: int) -> Planner:
+        """A planner for `n_rows` on the table's device. The same arguments give the same one."""
+        stream = self.rare.seed.child(SEARCH, *branch).stream(self.rare.geometry.values)
+        return move_fields(self.fit.planner(n_rows, stream), self.rare.table.work_device)
+
+    def rows_from(self, planner: Planner, n_rows: int, *branch: int) -> NewRows:
+        """New rows from `planner`. The same arguments give the same rows."""
+        return NewRows(self.renderer, planner, self.rare.seed.child(DRAW, *branch), n_rows)
+
+    def input_rows(self, points: Array) -> Array:
+        """The input rows that some of the fit's points are, on the table's device."""
+        own, extra = self.rare.indices, self.fit.extra_rows
+        return take(concat([own] if extra is None else [own, move(extra, own)]), move(points, own))
+
+    def dropped_rows(self) -> Array:
+        """The input rows that the fit leaves out of the output."""
+        dropped = self.fit.dropped
+        return self.rare.indices[:0] if dropped is None else self.input_rows(dropped)
+
+    def report(self) -> Any:
+        """The class's entry of `class_models_`, in the user's library."""
+        return move_fields(self.fit.report(self.input_rows), self.rare.table.user_device)
+
+    def warnings(self) -> list[str]:
+        """What the user should know about this class's new rows."""
+        label = self.rare.label
+        if self.rare.table.n_rows == 1:
+            return [f"Class {label!r} has only one row, so its new rows are copies of it."]
+        if self.renderer.only_copies:
+            return [
+                f"Class {label!r} has nothing to interpolate: each of its columns is "
+                "categorical, constant or holds only 0 and 1. Its new rows are copies."
+            ]
+        return self.rare.warnings
+
+
+Additions = Sequence[tuple[RowMaker, NewRows]]
+
+
+def append(table: Table, targets: Targets, additions: Additions) -> tuple[Table, Targets]:
+    """Copies of a table and its labels, followed by the new rows and theirs."""
+    labels = [(maker.label_row, rows.n_rows) for maker, rows in additions]
+    return table.extended([rows for _, rows in additions]), targets.extended(labels)
+
+
+def new_rows_alone(maker: RowMaker, additions: Additions) -> tuple[Any, Any]:
+    """New rows as (X, y), in the types that `maker` was fitted on."""
+    none = maker.rare.indices[:0]
+    table, targets = append(maker.rare.table.take(none), maker.label_row.take(none), additions)
+    return table.native(), targets.native()

@@ -1,0 +1,1 @@
+"""Resampling Dask collections: the steps of one call, as tasks on workers."""

@@ -1,0 +1,186 @@
+"""Numeric columns of any dtype as floats, with the facts that decide each column's kind."""
+
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import get_pandas
+
+from fsdr_gpu._backend.devices import (
+    Array,
+    Device,
+    DType,
+    HostArray,
+    dtype_kind,
+    move,
+    namespace,
+    to_host,
+    widest_float,
+)
+from fsdr_gpu._backend.indexing import concat, row_major, take_columns
+from fsdr_gpu._backend.reductions import reduce_columns
+from fsdr_gpu._containers.table import Block
+
+# Integers beyond this are held as offsets from their column's minimum, to keep their last digits.
+LARGEST_PLAIN_INTEGER = 2**20
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Columns of one numeric dtype, from one block."""
+
+    block: int  # which of the table's blocks they come from
+    places: HostArray  # in that block
+    positions: HostArray  # in the table
+    values: Array  # float, NaN where missing, minus `origin`
+    low: HostArray  # least and greatest of `values`; NaN for a column with no observed cell
+    high: HostArray
+    has_missing: bool
+    integer_limits: tuple[int, int] | None = None  # of the dtype; None for floats
+    origin: tuple[int, ...] | None = None
+
+    def origin_as_floats(self) -> HostArray:
+        """What to add to `values` to get the input's units."""
+        return np.array(self.origin or [0] * len(self.places), dtype=np.float64)
+
+    def is_binary(self) -> HostArray:
+        """Which columns hold both 0 and 1, and nothing else."""
+        is_binary = (self.low == 0) & (self.high == 1)
+        if self.origin is not None:
+            is_binary &= self.origin_as_floats() == 0
+        if self.integer_limits is None and is_binary.any():
+            xp = namespace(self.values)
+            cells = take_columns(self.values, np.flatnonzero(is_binary))
+            between = xp.astype((cells > 0) & (cells < 1), cells.dtype)
+            is_binary[is_binary] = to_host(reduce_columns("max", between)) == 0
+        return is_binary
+
+
+def read_columns(blocks: Sequence[Block], is_categorical: HostArray) -> list[Columns]:
+    """The numeric columns of `blocks` that are not marked as categorical."""
+    found = []
+    for number, block in enumerate(blocks):
+        wanted = (~is_categorical[block.positions]).nonzero()[0]
+        for places, cells, missing in _typed_cells(block, wanted):
+            found.append(_as_floats(number, places, block.positions[places], cells, missing))
+    return found
+
+
+def side_by_side(
+    parts: Sequence[tuple[HostArray, Array]], n_rows: int, dtype: DType, device: Device
+) -> tuple[HostArray, Array]:
+    """Join (positions, matrix) pairs in the table's order, so the container changes no rounding."""
+    xp = namespace(device)
+    if not parts:
+        return np.empty(0, np.intp), xp.empty((n_rows, 0), dtype=dtype, device=device.device)
+    positions = concat([positions for positions, _ in parts])
+    joined = concat([xp.astype(matrix, dtype, copy=False) for _, matrix in parts], axis=1)
+    if len(parts) > 1:
+        order = positions.argsort()
+        positions, joined = positions[order], xp.take(joined, move(order, device), axis=1)
+    return positions, row_major(joined)
+
+
+def _typed_cells(block: Block, places: HostArray) -> Iterator[tuple[HostArray, Array, Array]]:
+    """(places, numeric cells, missing mask or None): all at once, or one object column each."""
+    if (kind := dtype_kind(block.cells)) == "O":
+        for place in places:
+            if (column := _object_numbers(block.cells[:, place])) is not None:
+                yield np.array([place]), column[0][:, None], column[1][:, None]
+    elif len(places) and kind in "biuf":
+        missing = None if block.missing is None else take_columns(block.missing, places)
+        yield places, take_columns(block.cells, places), missing
+
+
+def _object_numbers(column: HostArray) -> tuple[HostArray, HostArray] | None:
+    """The cells and missing mask of an object column, if it holds only numbers."""
+    blanks = (type(None), type(getattr(get_pandas(), "NA", None)))
+    kinds = set(map(type, column)).difference(blanks)
+    if not all(
+        issubclass(kind, numbers.Integral | float | np.floating | np.bool) for kind in kinds
+    ):
+        return None
+    if any(issubclass(kind, np.timedelta64) for kind in kinds):
+        return None
+    missing = np.array([isinstance(cell, blanks) or cell != cell for cell in column], dtype=bool)
+    observed = column[~missing].tolist()
+    dtype = np.array(observed).dtype
+    if dtype.kind == "O":  # integers that no NumPy dtype holds
+        return None
+    cells = np.zeros(len(column), dtype)
+    cells[~missing] = observed
+    return cells, missing
+
+
+def _as_floats(
+    block: int, places: HostArray, positions: HostArray, cells: Array, missing: Array | None
+) -> Columns:
+    xp = namespace(cells)
+    limits = integer_limits(cells)
+    is_narrow = limits is None and xp.finfo(cells.dtype).bits <= 32
+    dtype = xp.float32 if is_narrow or limits == (0, 1) else widest_float(cells)
+
+    def floats(cells: Array) -> Array:
+        values = xp.astype(cells, dtype, copy=False)
+        return values if missing is None else xp.where(missing, xp.nan, values)
+
+    values, origin = floats(cells), None
+    low, high, has_missing = _extremes(values)
+    is_large = np.fmax(-low, high) > LARGEST_PLAIN_INTEGER
+    if limits is not None and is_large.any():
+        origin = _origin(cells, missing, limits, is_large)
+        values = floats(xp.astype(cells, xp.int64) - move(wrapped(origin), cells))
+        low, high, _ = _extremes(values)
+    return Columns(block, places, positions, values, low, high, has_missing, limits, origin)
+
+
+def integer_limits(cells: Array) -> tuple[int, int] | None:
+    """The least and greatest value of an integer or bool dtype; None for a float dtype."""
+    xp = namespace(cells)
+    if xp.isdtype(cells.dtype, "real floating"):
+        return None
+    if cells.dtype == xp.bool:
+        return 0, 1
+    limits = xp.iinfo(cells.dtype)
+    return int(limits.min), int(limits.max)
+
+
+def wrapped(integers: Sequence[int]) -> HostArray:
+    """Integers modulo 2**64, as int64. Sums and differences of 64-bit values stay right there."""
+    return np.array([value % 2**64 for value in integers], dtype=np.uint64).view(np.int64)
+
+
+def _extremes(values: Array) -> tuple[HostArray, HostArray, bool]:
+    """Each column's least and greatest observed value, and whether any cell is NaN."""
+    xp = namespace(values)
+
+    def measure(for_min: Array, for_max: Array) -> Any:
+        both = xp.concat([reduce_columns("min", for_min), reduce_columns("max", for_max)])
+        return to_host(both).astype(np.float64).reshape(2, -1)
+
+    low, high = measure(values, values)
+    if not np.isnan(low).any():
+        return low, high, False
+    missing = xp.isnan(values)
+    low, high = measure(xp.where(missing, xp.inf, values), xp.where(missing, -xp.inf, values))
+    is_empty = low > high
+    return np.where(is_empty, np.nan, low), np.where(is_empty, np.nan, high), True
+
+
+def _origin(
+    cells: Array, missing: Array | None, limits: tuple[int, int], is_large: HostArray
+) -> tuple[int, ...]:
+    """Each large column's minimum, raised where offsets from it would overflow int64."""
+    xp = namespace(cells)
+    # PyTorch cannot compare uint64; flipping the top bit gives int64 values in the same order.
+    bias = 2**63 if limits[1] >= 2**63 else 0
+    signed = xp.astype(cells, xp.int64) ^ -bias
+    for_min = signed if missing is None else xp.where(missing, 2**63 - 1, signed)
+    for_max = signed if missing is None else xp.where(missing, -(2**63), signed)
+    lows, highs = to_host(reduce_columns("min", for_min)), to_host(reduce_columns("max", for_max))
+    return tuple(
+        max(int(low), int(high) - 2**63 + 1) + bias if large else 0
+        for low, high, large in zip(lows, highs, is_large, strict=True)
+    )

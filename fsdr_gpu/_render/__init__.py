@@ -1,0 +1,1 @@
+"""Turning plans into finished blocks of new cells."""
