@@ -1,0 +1,115 @@
+"""Refusing estimators that would hold out some of the resampled rows to judge themselves."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_regressor
+from sklearn.frozen import FrozenEstimator
+
+from fsdr_gpu._classifier.early_stopping import booster_to_validate, stops_early
+from fsdr_gpu._classifier.resampling import PASSTHROUGH, chosen_sampler
+
+
+def refuse_leaky_estimator(estimator: Any, sampler: Any = None, *, n_rows: int = 0) -> None:
+    """Raise if `estimator`, or a part of it, would split the output of `sampler` itself.
+
+    Parts are recognised by scikit-learn's parameter names, so other libraries' are found too.
+    `n_rows` is the size of that output, where it is known: it decides `early_stopping="auto"`.
+    """
+    if not _adds_rows(chosen_sampler(sampler)):
+        return
+    booster = booster_to_validate(estimator)
+    for part in _parts(estimator):
+        if part is not booster and (leak := _describe_leak(part, n_rows)):
+            purpose, remedy = leak
+            msg = (
+                f"{type(part).__name__} holds out some of its rows {purpose}. After resampling, "
+                "those are blends of the rows that it trains on, so it would score well even on "
+                f"noise. {remedy}"
+            )
+            raise ValueError(msg)
+
+
+def _adds_rows(sampler: Any) -> bool:
+    modules = (base.__module__ for base in type(sampler).__mro__)
+    only_removes = any(module.startswith("imblearn.under_sampling") for module in modules)
+    return sampler is not PASSTHROUGH and not only_removes
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """Every estimator in `value` that a fit would train, outermost first."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _parts(item)
+    elif hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator):
+        yield value
+        yield from _parts(list(value.get_params(deep=False).values()))
+
+
+def _describe_leak(part: Any, n_rows: int) -> tuple[str, str] | None:
+    """What `part` holds rows out for, and what to write instead. None if it holds none out."""
+    name, params = type(part).__name__, part.get_params(deep=False)
+    if _cross_validates(params):
+        return "for cross-validation", _right_nesting(part, params)
+    if isinstance(probability := params.get("probability"), bool | np.bool) and probability:
+        return "to calibrate its probabilities", (
+            "Leave out probability=True, and calibrate on real rows: "
+            f"CalibratedClassifierCV(ResampledClassifier({name}()), ensemble=False)."
+        )
+    if params.get("oob_score"):
+        return "for its out-of-bag score", (
+            "Set oob_score=False, or resample inside each bag: "
+            "BaggingClassifier(ResampledClassifier(estimator), oob_score=True)."
+        )
+    if _validates_to_stop(params, n_rows):
+        return "to stop early", _stopping_remedy(part, params)
+    return None
+
+
+def _cross_validates(params: dict[str, Any]) -> bool:
+    if "cv" not in params or (isinstance(params["cv"], str) and params["cv"] == "prefit"):
+        return False
+    # cv=None means the default folds, except in a chain, which has an `order`.
+    return params["cv"] is not None or "order" not in params
+
+
+def _validates_to_stop(params: dict[str, Any], n_rows: int) -> bool:
+    # XGBoost and LightGBM have no validation_fraction: they stop on an eval_set from the user.
+    if params.get("validation_fraction") is None:
+        return False
+    if "early_stopping" not in params:
+        return params.get("n_iter_no_change") is not None
+    # A neural network's L-BFGS solver ignores early_stopping.
+    return params.get("solver") != "lbfgs" and stops_early(params["early_stopping"], n_rows)
+
+
+def _right_nesting(part: Any, params: dict[str, Any]) -> str:
+    name = type(part).__name__
+    if is_regressor(part):  # It can only serve a step that comes before the classifier.
+        return "Put its step first: make_pipeline(step, ResampledClassifier(estimator))."
+    if "estimators" in params:
+        return f'Resample inside it: {name}([("name", ResampledClassifier(estimator)), ...]).'
+    if "estimator" in params:
+        return f"Resample inside it: {name}(ResampledClassifier(estimator), ...)."
+    if hasattr(part, "transform"):
+        return f"Put it first: make_pipeline({name}(), ResampledClassifier(estimator))."
+    return (
+        "Tune the plain model from outside: "
+        f"GridSearchCV(ResampledClassifier({name.removesuffix('CV')}()), ...)."
+    )
+
+
+def _stopping_remedy(part: Any, params: dict[str, Any]) -> str:
+    name = type(part).__name__
+    switch = "early_stopping=False" if "early_stopping" in params else "n_iter_no_change=None"
+    if booster_to_validate(part) is not None:
+        return (
+            f"Set {switch}, or wrap it directly, so that it is given real rows: "
+            f"ResampledClassifier({name}()), inside the ensemble or at the end of the Pipeline."
+        )
+    length = "max_iter" if "max_iter" in params else "n_estimators"
+    return (
+        "Tune the length of training from outside: "
+        f'GridSearchCV(ResampledClassifier({name}({switch})), {{"estimator__{length}": [...]}}).'
+    )
