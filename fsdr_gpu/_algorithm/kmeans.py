@@ -59,7 +59,7 @@ def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
         """Half the squared distance to the nearest earlier row."""
         farness = half_norms[: part.stop, None] - rows[: part.stop, :] @ rows[part, :].T
         is_earlier = rank[: part.stop, None] < rank[part]
-        return fold("min", xp.where(is_earlier, farness, xp.inf)[None, ...]) + half_norms[part]
+        return fold(xp.where(is_earlier, farness, xp.inf)[None, ...], "min") + half_norms[part]
 
     gap = concat([gaps(part) for part in row_pieces(n_rows, n_rows, rows)], axis=1)
     # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor

@@ -160,7 +160,7 @@ def _smallest(cells: Array, k: int) -> Array:
     if n_groups < 6 * k:
         return argsmallest(cells, k)
     grouped = n_groups * GROUP_SIZE
-    minima = fold("min", xp.reshape(cells[:, :grouped], (n_rows, GROUP_SIZE, n_groups)))
+    minima = fold(xp.reshape(cells[:, :grouped], (n_rows, GROUP_SIZE, n_groups)), "min")
     members = argsmallest(minima, k)[:, :, None] + arange(GROUP_SIZE, cells) * n_groups
     ungrouped = xp.broadcast_to(arange(width - grouped, cells) + grouped, (n_rows, width - grouped))
     columns = xp.concat([xp.reshape(members, (n_rows, -1)), ungrouped], axis=1)

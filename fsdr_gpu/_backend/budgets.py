@@ -10,6 +10,10 @@ from fsdr_gpu._backend.devices import Device, on_host
 # A class this small is fitted on the host in less time than its kernels take to launch.
 MAX_HOST_FIT_CELLS = 2**16
 MAX_HOST_FIT_ROWS = 2000
+# One GPU thread reduces at most this many cells.
+MAX_FUSED_LOOP = 1024
+# One kernel joins at most this many arrays, with this many cells in all.
+MAX_FUSED_JOIN = (8, 2**20)
 # Without threads, as on a Dask worker, a blend's temporary is small enough for malloc to reuse.
 SERIAL_BLEND_BYTES = 100_000
 # Fitting a class holds about this many copies of its rows: in all, and dense ones of sparse rows.

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import psutil
@@ -17,12 +17,13 @@ from array_api_compat import (
 )
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
+from fsdr_gpu._backend.tracing import NAMESPACE, Traced
+
 Array: TypeAlias = Any
 # An array of which only the library and device matter. Any array will do; see `device_of`.
 Device: TypeAlias = Any
 DType: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Record = TypeVar("Record")
 HOST_DEVICE: Device = np.empty(0)
 
 
@@ -49,7 +50,9 @@ def refuse_device_sparse(data: Any, name: str) -> None:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
-    return np if isinstance(array, np.ndarray) else array_namespace(array)
+    if isinstance(array, np.ndarray):
+        return np
+    return NAMESPACE if isinstance(array, Traced) else array_namespace(array)
 
 
 def device_of(array: Array) -> Device:
@@ -150,13 +153,6 @@ def move(array: Array, device: Device) -> Array:
     if cells.dtype == np.float64 and widest_float(device) != xp.float64:
         cells = cells.astype(np.float32)
     return xp.asarray(cells, device=device.device)
-
-
-def move_fields(record: Record, device: Device) -> Record:
-    """A dataclass instance with each of its arrays moved to `device`."""
-    fields = vars(record).values()
-    moved = (move(value, device) if hasattr(value, "device") else value for value in fields)
-    return type(record)(*moved)
 
 
 def to_cupy(array: Array) -> Array:

@@ -1,12 +1,12 @@
 """Primitives that move cells: gather, scatter and weighted gather."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from fsdr_gpu._backend import kernels
-from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, row_pieces, slices
+from fsdr_gpu._backend.budgets import MAX_FUSED_JOIN, SERIAL_BLEND_BYTES, budget, row_pieces, slices
 from fsdr_gpu._backend.devices import (
     Array,
     HostArray,
@@ -16,7 +16,9 @@ from fsdr_gpu._backend.devices import (
     on_host,
     signed_view,
 )
+from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.threads import thread_count
+from fsdr_gpu._backend.tracing import Traced
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -24,7 +26,7 @@ def take(array: Array, rows: Array) -> Array:
     if isinstance(array, np.ndarray):
         # NumPy's take is the faster one, but it first copies the whole of a strided array.
         return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
-    if is_cupy_array(array):
+    if isinstance(array, Traced) or is_cupy_array(array):
         return array[rows]
     if is_torch_array(array):
         return signed_view(array)[rows].view(array.dtype)
@@ -42,10 +44,13 @@ def take_columns(matrix: Array, columns: HostArray) -> Array:
     return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
 
 
+@fused
 def take_along_rows(matrix: Array, columns: Array) -> Array:
     """From row i of `matrix`, the cells in `columns[i]`."""
     if is_torch_array(matrix):
         return matrix.gather(1, columns)
+    if isinstance(matrix, Traced):
+        return matrix[arange(columns.shape[0], matrix)[:, None], columns]
     n_rows, width = matrix.shape
     cells = namespace(matrix).reshape(matrix, (-1,))
     return take(cells, columns + arange(n_rows, matrix)[:, None] * width)
@@ -112,7 +117,26 @@ def row_major(matrix: Array) -> Array:
 
 def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
     """Join arrays; a single one is returned as it is."""
-    return arrays[0] if len(arrays) == 1 else namespace(arrays[0]).concat(arrays, axis=axis)
+    first, (most_arrays, most_cells) = arrays[0], MAX_FUSED_JOIN
+    if len(arrays) == 1:
+        return first
+    if axis == 0 and not on_host(first) and is_cupy_array(first):
+        parts = tuple(array for array in arrays if array.size)
+        if 1 < len(parts) <= most_arrays and sum(array.size for array in parts) <= most_cells:
+            *starts, n_rows = accumulate((array.shape[0] for array in parts), initial=0)
+            return launch(_joined, (parts, tuple(starts), n_rows))
+    return namespace(first).concat(arrays, axis=axis)
+
+
+def _joined(parts: Sequence[Array], starts: Sequence[int], n_rows: int) -> Array:
+    """`concat` as one kernel, where CuPy launches a copy for each part."""
+    xp, rows = namespace(parts[0]), arange(n_rows, parts[0])
+    joined = None
+    for part, start in zip(parts, starts, strict=True):
+        cells = take(part, xp.minimum(xp.maximum(rows - start, 0), part.shape[0] - 1))
+        has_begun = (rows >= start)[(slice(None),) + (None,) * (part.ndim - 1)]
+        joined = cells if joined is None else xp.where(has_begun, cells, joined)
+    return joined
 
 
 def interpolate(
@@ -127,10 +151,7 @@ def interpolate(
     xp = namespace(points)
     n_rows, width = out.shape
     if is_cupy_array(points):
-        flat_steps = [array for step in steps for array in step]
-        kernels.interpolate(len(steps))(
-            xp.ascontiguousarray(points), width, start, *flat_steps, out
-        )
+        launch(_walk, (points, start, tuple(steps)), out)
         return
     is_serial = on_host(points) and thread_count() == 1
     blend_bytes = SERIAL_BLEND_BYTES if is_serial else budget(points).blend_bytes
@@ -151,3 +172,10 @@ def interpolate(
                 rows += ahead
         if not in_place:
             out[part, :] = rows
+
+
+def _walk(points: Array, start: Array, steps: Sequence[tuple[Array, Array]]) -> Array:
+    rows = take(points, start)
+    for target, fraction in steps:
+        rows = rows + fraction[:, None] * (take(points, target) - rows)
+    return rows

@@ -8,8 +8,8 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 from numpy.random.bit_generator import ISeedSequence
 
-from fsdr_gpu._backend import kernels
 from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, move, namespace
+from fsdr_gpu._backend.fusion import launch
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Stream:
         self.host = np.random.Generator(np.random.PCG64(seed))  # type: ignore[arg-type]
         self._device = device
 
-    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+    def uniform(self, n: int, dtype: DType) -> Array:
         """Floats in [0, 1), never 1: interpolation relies on that to stay in range."""
         is_single = dtype == namespace(self._device).float32
-        return move(self.host.random(shape, np.float32 if is_single else np.float64), self._device)
+        return move(self.host.random(n, np.float32 if is_single else np.float64), self._device)
 
     def integers(self, stop: int, n: int) -> Array:
         """`n` int64 values from 0 to `stop` - 1."""
@@ -59,16 +59,23 @@ class Stream:
 class _CuPyStream(Stream):
     """Draws from a counter-based kernel: CuPy's own generators take 0.6 ms to create."""
 
-    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
-        out = namespace(self._device).empty(shape, dtype=dtype)
-        return kernels.uniform()(self._key(), np.finfo(dtype).nmant + 1, out)
+    def uniform(self, n: int, dtype: DType) -> Array:
+        return launch(_uniform, (self, int(n), dtype))
 
     def integers(self, stop: int, n: int) -> Array:
-        out = namespace(self._device).empty(n, dtype=np.int64)
-        return kernels.integers()(self._key(), stop, out)
+        return launch(_integers, (self, int(stop), int(n)))
 
-    def _key(self) -> np.uint64:
+    def next_key(self) -> np.uint64:
+        """The key of all draws in one kernel."""
         return np.uint64(self.host.bit_generator.random_raw())
+
+
+def _uniform(stream: Stream, n: int, dtype: DType) -> Array:
+    return stream.uniform(n, dtype)
+
+
+def _integers(stream: Stream, stop: int, n: int) -> Array:
+    return stream.integers(stop, n)
 
 
 class _TorchStream(Stream):
@@ -79,8 +86,8 @@ class _TorchStream(Stream):
         generator = torch.Generator(device.device).manual_seed(self.host.bit_generator.random_raw())
         self._source = {"generator": generator, "device": device.device}
 
-    def uniform(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
-        return namespace(self._device).rand(shape, dtype=dtype, **self._source)
+    def uniform(self, n: int, dtype: DType) -> Array:
+        return namespace(self._device).rand(n, dtype=dtype, **self._source)
 
     def integers(self, stop: int, n: int) -> Array:
         return namespace(self._device).randint(stop, (n,), **self._source)

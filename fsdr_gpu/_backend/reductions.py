@@ -1,18 +1,23 @@
 """Primitives that reduce: down columns, by group, and to the smallest few."""
 
-from typing import Literal
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Literal, get_args
 
 import numpy as np
 import scipy.sparse
 from array_api_compat import is_cupy_array, is_torch_array
 
-from fsdr_gpu._backend import kernels
 from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
+from fsdr_gpu._backend.fusion import fused, launch
+from fsdr_gpu._backend.tracing import Code, Index, lift, reduce_runs
 
 Operation = Literal["sum", "min", "max"]
 
-FOLD_DEPTH = 64
+# The rows that one step of a reduction down columns combines.
+FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
 # Rows with fewer cells than this for each one wanted are quicker to partition.
 CELLS_PER_PASS = 12
 # This many passes of NumPy's `argmin` cost about as much as its `argpartition`.
@@ -20,36 +25,88 @@ MAX_PASSES = 100
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
-def fold(operation: Operation, cells: Array) -> Array:
+@fused
+def fold(cells: Array, operation: Operation) -> Array:
     """Reduce the middle axis of an (n, depth, width) array."""
     if on_host(cells):
         return _UFUNCS[operation].reduce(cells, axis=1)
-    xp = namespace(cells)
-    if is_cupy_array(cells):
-        n, depth, width = cells.shape
-        out = xp.empty((n, width), dtype=cells.dtype)
-        strides = (stride // cells.itemsize for stride in cells.strides)
-        return kernels.fold(operation)(cells, depth, width, *strides, out)
-    return getattr(xp, operation)(cells, axis=1)
+    return getattr(namespace(cells), operation)(cells, axis=1)
+
+
+def column_totals(*operations: Operation) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function that returns a matrix per operation return each one's reduced columns.
+
+    Its first argument has the matrices' rows, at least one. On CuPy it is fused as by `fused`, and
+    its matrices are never stored.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def run(*arguments: Any) -> Any:
+            if on_host(arguments[0]) or not is_cupy_array(arguments[0]):
+                return list(map(_fold_columns, operations, function(*arguments)))
+            step, n_rows = function, arguments[0].shape[0]
+            for levels in range(max(math.ceil(math.log(n_rows, DEVICE_FOLD_DEPTH)), 1), 0, -1):
+                n_rows = math.ceil(n_rows ** (1 - 1 / levels))
+                arguments = launch(_fold_level, (step, operations, arguments, n_rows))
+                step = _same
+            return [totals[0] for totals in arguments]
+
+        return run
+
+    return decorate
+
+
+def _same(*matrices: Array) -> tuple[Array, ...]:
+    return matrices
+
+
+def _fold_level(function: Any, operations: Any, arguments: Any, n_totals: Any) -> Any:
+    """Traced code in which row i of each result reduces the rows i, i + `n_totals`, ..."""
+
+    def totals(operation: Operation, matrix: Any) -> Any:
+        def run(code: Code, index: Index) -> Any:
+            n_rows = lift(matrix.shape[0]).at(code, ())
+            return index[0], n_rows, n_totals.at(code, ()), lambda row: (row, index[1])
+
+        return reduce_runs(operation, matrix, (n_totals, matrix.shape[1]), run)
+
+    return tuple(map(totals, operations, function(*arguments)))
 
 
 def reduce_columns(operation: Operation, matrix: Array) -> Array:
-    """Reduce each column of a matrix with at least one row.
+    """Reduce each column of a matrix with at least one row. A sum of flags is their count."""
+    return _COLUMN_REDUCERS[operation](matrix)[0]
 
-    A tall matrix is folded into a wide one first. Straight down a narrow matrix NumPy and CuPy are
-    many times slower, and a float32 sum drifts.
+
+_COLUMN_REDUCERS = {operation: column_totals(operation)(_same) for operation in get_args(Operation)}
+
+
+def _fold_columns(operation: Operation, matrix: Array) -> Array:
+    """A tall matrix is folded into a wide one first.
+
+    Straight down a narrow matrix NumPy is many times slower, and a float32 sum drifts.
     """
-    xp = namespace(matrix)
     n_rows, width = matrix.shape
-    if n_rows <= 8 * FOLD_DEPTH or width == 0:
-        return fold(operation, matrix[None, ...])[0, :]
+    is_short = n_rows <= 8 * FOLD_DEPTH or width == 0
+    if is_short and on_host(matrix):
+        return _UFUNCS[operation].reduce(matrix)
+    xp = namespace(matrix)
+    if matrix.dtype == xp.bool and not on_host(matrix):
+        matrix = xp.astype(matrix, xp.int32)
+    if is_short:
+        return getattr(xp, operation)(matrix, axis=0)
     n_folded = n_rows // FOLD_DEPTH
     body = xp.reshape(matrix[: n_folded * FOLD_DEPTH, :], (1, FOLD_DEPTH, n_folded * width))
-    folded = xp.reshape(fold(operation, body), (n_folded, width))
+    if body.dtype == xp.bool:  # so few flags can be counted in bytes, which is far quicker
+        folded = np.add.reduce(body.view(np.int8), axis=1, dtype=np.int8).reshape(-1, width)
+    else:
+        folded = xp.reshape(fold(body, operation), (n_folded, width))
     rest = matrix[n_folded * FOLD_DEPTH :, :] if n_rows % FOLD_DEPTH else None
-    return reduce_columns(operation, folded if rest is None else xp.concat([folded, rest]))
+    return _fold_columns(operation, folded if rest is None else xp.concat([folded, rest]))
 
 
+@fused
 def squared_norms(rows: Array) -> Array:
     """The squared length of each vector along the last axis."""
     if on_host(rows):

@@ -7,8 +7,9 @@ from typing import Any
 
 from fsdr_gpu._algorithm.plan import Planner
 from fsdr_gpu._backend.budgets import is_fitted_on_host
-from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, arange, move_fields
+from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, arange
 from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Block, Table
 from fsdr_gpu._features.columns import read_columns
 from fsdr_gpu._features.geometry import ClassGeometry, refuse_unusable_values

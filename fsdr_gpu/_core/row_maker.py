@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fsdr_gpu._algorithm.plan import Planner
-from fsdr_gpu._backend.devices import Array, move, move_fields
+from fsdr_gpu._backend.devices import Array, move
 from fsdr_gpu._backend.indexing import concat, take
+from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets
 from fsdr_gpu._core.rare_class import DRAW, SEARCH, ClassFit, RareClass

@@ -102,7 +102,9 @@ class Interpolator:
         xp = namespace(values)
         whole = xp.floor(values)
         values -= whole
-        whole += xp.astype(stream.uniform(values.shape, xp.float32) < values, whole.dtype)
+        whole += xp.astype(
+            stream.uniform(values.shape[0], xp.float32)[:, None] < values, whole.dtype
+        )
         whole = xp.minimum(xp.maximum(whole, self.bounds[0, :]), self.bounds[1, :])
         integers = xp.astype(whole, xp.bool if self.is_bool else xp.int64)
         if self.origin is not None:
