@@ -73,20 +73,19 @@ class FrameTable(Table):
                 nullable.update(block.positions[to_host(block.missing.any(axis=0))].tolist())
         parents = addition.parents
         assert isinstance(parents, FrameTable)
-        copied = [i for i in range(self.n_columns) if i not in rendered or i in nullable]
-        copies: Any = None
-        if copied:
-            copies = nw.maybe_reset_index(parents.frame[:, copied][to_host(anchors)])
+
+        def of_anchors(name: str) -> nw.Series[Any]:
+            return nw.maybe_reset_index(parents.frame.get_column(name)[to_host(anchors)])
 
         columns = {}
         for position, name in enumerate(self.frame.columns):
             if position not in rendered:
-                columns[name] = copies.get_column(name).to_native()
+                columns[name] = of_anchors(name).to_native()
                 continue
             column = self._new_column(name, rendered[position])
             if position in nullable:
-                of_anchors = copies.get_column(name)
-                column = column.zip_with(~of_anchors.is_null(), of_anchors)
+                copies = of_anchors(name)
+                column = column.zip_with(~copies.is_null(), copies)
             columns[name] = column.to_native()
         return self._with_own_schema(nw.from_dict(columns, backend=self.frame.implementation))
 

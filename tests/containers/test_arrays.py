@@ -75,6 +75,7 @@ def test_a_transposed_device_array_gives_the_same_rows(backend):
         lambda y: pd.get_dummies(NAMES[y]),
         lambda y: pl.Series("kind", y),
         lambda y: pl.Series("kind", NAMES[y]),
+        lambda y: pl.Series(NAMES[y]),
         lambda y: pl.Series("kind", NAMES[y], dtype=pl.Enum(NAMES)),
         lambda y: pl.DataFrame(np.eye(3, dtype=np.uint8)[y]),
         lambda y: pa.chunked_array([NAMES[y]]),
