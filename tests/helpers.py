@@ -64,3 +64,8 @@ def rebuilt_rows(sampler, X, labels):
             third[own] = host(model.cluster_centers)[provenance["cluster"][own]]
     parents = np.stack([X[provenance["anchor"]], X[provenance["partner"]], third], axis=1)
     return np.einsum("np,npj->nj", provenance["weights"], parents)
+
+
+def extrapolates(sampler):
+    """Whether its default rows can leave the class's range."""
+    return isinstance(sampler, fsdr_gpu.SVMSMOTE)

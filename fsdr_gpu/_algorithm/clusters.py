@@ -1,68 +1,119 @@
-"""A clustering of rows, whoever made it: its sizes, its centres, and each row's offset."""
+"""From cluster labels, whoever made them, to clusters that can make new rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from fsdr_gpu._algorithm.kmeans import centres_of, nearest_centre
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
-from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.groups import group_means, run_bounds
+from fsdr_gpu._backend.indexing import stable_order, take
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import group_sums
 
 SHUFFLE_KEYS = 2**32
 
 
 @dataclass(frozen=True)
+class Labelling:
+    """A label below `n_labels` for each row. Labels from `n_shared` on belong to loners."""
+
+    labels: Array
+    n_labels: int
+    n_shared: int
+
+    @classmethod
+    def from_estimator(cls, labels: Array) -> "Labelling":
+        """Renumber any integer labels from 0. Each row labelled -1 is a loner."""
+        xp = namespace(labels)
+        own_label = xp.max(labels) + 2 + arange(labels.shape[0], labels)
+        distinct, numbers = xp.unique_inverse(xp.where(labels == -1, own_label, labels))
+        n_labels = distinct.shape[0]
+        return cls(numbers, n_labels, n_labels - int(xp.count_nonzero(labels == -1)))
+
+
+@dataclass(frozen=True)
 class Clusters:
-    """Non-empty clusters, numbered from 0."""
+    """Non-empty clusters, numbered from 0, and their boundary rows."""
 
     labels: Array  # (n_rows,)
     sizes: HostArray  # (n_clusters,)
-    centres: Array  # (n_clusters, n_features): the mean of each cluster's observed cells
-    offsets: Array  # (n_rows, n_features): each row minus its centre, in the units of distance
+    n_anchors: HostArray  # (n_clusters,): how many of each cluster's rows are on the boundary
+    anchors: Array  # those rows, cluster by cluster
+    _members: Array  # one row of each cluster
+    _sizes: Array  # on the device
+
+    @classmethod
+    def of(cls, labelling: Labelling, centred: Array, is_boundary: Array) -> "Clusters":
+        """Drop empty clusters and join those of one row. With no boundary row, all rows serve."""
+        labels, n_labels = labelling.labels, labelling.n_labels
+        order, bounds, counts = _sorted(labels, is_boundary, n_labels)
+        if (sizes := counts[0] + counts[1]).min() < 2:
+            joined = _join_single_rows(labelling, sizes, centred)
+            numbers = (np.bincount(joined, sizes, n_labels) > 0).cumsum() - 1
+            labels, n_labels = take(move(numbers[joined], labels), labels), int(numbers[-1]) + 1
+            order, bounds, counts = _sorted(labels, is_boundary, n_labels)
+            sizes = counts[0] + counts[1]
+        n_anchors = counts[0] if counts[0].any() else sizes
+        anchors = order[: int(n_anchors.sum())]
+        return cls(labels, sizes, n_anchors, anchors, *_members_and_sizes(order, bounds, n_labels))
+
+    def means(self, X: Array, guess: Array | None) -> Array:
+        """Each cluster's mean. If `X` has gaps, `guess` is a typical row, and gaps are skipped."""
+        return group_means(X, self.labels, self._sizes, self._members, guess)
 
 
-def describe_clusters(
-    X: Array, missing: Array | None, labels: Array, n_labels: int, scale: Array | None
-) -> Clusters:
-    """Drop the unused labels below `n_labels`, and measure the clusters that remain.
+def _sorted(labels: Array, is_boundary: Array, n_labels: int) -> tuple[Array, Array, HostArray]:
+    """Sort the boundary rows first and the safe rows last, each by cluster.
 
-    `X` has the class mean in the cells that `missing` flags.
+    Returns that order, where each run of it starts, and the runs' lengths as (2, n_labels).
     """
-    xp = namespace(X)
-    order = xp.argsort(labels * X.shape[0] + arange(X.shape[0], X), stable=False)
-    bounds = to_host(xp.searchsorted(take(labels, order), arange(n_labels + 1, X)))
-    sizes = bounds[1:] - bounds[:-1]
-    in_use = sizes > 0
-    if not in_use.all():
-        labels, sizes = take(move(np.cumsum(in_use) - 1, X), labels), sizes[in_use]
+    keys = _sort_keys(labels, is_boundary, n_labels)
+    order = stable_order(keys, bound=2 * n_labels)
+    bounds = run_bounds(keys, order, 2 * n_labels + 1)
+    starts = to_host(bounds)
+    return order, bounds, (starts[1:] - starts[:-1]).reshape(2, n_labels)
 
-    # Averaging offsets from a member keeps a value that the whole cluster shares exact.
-    members = take(X, take(order, move(bounds[:-1][in_use], X)))
-    offsets = X - take(members, labels)
-    if missing is None:
-        counts = xp.astype(move(sizes, X), X.dtype)[:, None]
-        shifts = group_sums(offsets, labels, len(sizes)) / counts
-    else:
-        observed = xp.astype(~missing, X.dtype)
-        counts = group_sums(observed, labels, len(sizes))
-        shifts = group_sums(offsets * observed, labels, len(sizes))
-        shifts /= xp.where(counts > 0, counts, 1.0)
-    offsets -= take(shifts, labels)
-    if scale is not None:
-        offsets *= scale
-    return Clusters(labels, sizes, members + shifts, offsets)
+
+@fused
+def _sort_keys(labels: Array, is_boundary: Array, n_labels: int) -> Array:
+    return labels + n_labels * namespace(labels).astype(~is_boundary, labels.dtype)
+
+
+@fused
+def _members_and_sizes(order: Array, bounds: Array, n_labels: int) -> tuple[Array, Array]:
+    runs = arange(n_labels, order)
+    boundary, safe = take(bounds, runs), take(bounds, runs + n_labels)
+    n_boundary, n_safe = (
+        take(bounds, runs + 1) - boundary,
+        take(bounds, runs + (n_labels + 1)) - safe,
+    )
+    return take(order, namespace(order).where(n_boundary > 0, boundary, safe)), n_boundary + n_safe
+
+
+def _join_single_rows(labelling: Labelling, sizes: HostArray, centred: Array) -> HostArray:
+    """The label that each label becomes. A cluster of one row could only make copies of it."""
+    joined, n_shared = np.arange(labelling.n_labels), labelling.n_shared
+    single = np.flatnonzero(sizes[:n_shared] == 1)
+    if len(single) == 0 or np.count_nonzero(sizes[:n_shared]) < 2:
+        return joined
+    centres, half_norms = centres_of(centred, labelling.labels, labelling.n_labels)
+    own = move(single, centres)
+    others = centres[:n_shared, :], half_norms[:n_shared]
+    nearest = to_host(nearest_centre(take(centres, own), *others, own))
+    has_grown = set()
+    for cluster, other in zip(single.tolist(), nearest.tolist(), strict=True):
+        if cluster not in has_grown:
+            joined[cluster] = target = int(joined[other])
+            has_grown.add(target)
+    return joined
 
 
 def shuffled_by_cluster(labels: Array, stream: Stream) -> Array:
     """Row numbers, cluster by cluster, in random order within each."""
-    keys = labels * SHUFFLE_KEYS + stream.integers(SHUFFLE_KEYS, labels.shape[0])
-    return namespace(labels).argsort(keys, stable=False)
+    return namespace(labels).argsort(_shuffle_keys(labels, stream), stable=False)
 
 
-def number_clusters(labels: Array) -> tuple[Array, int]:
-    """Renumber any integer labels from 0, with a cluster of its own for each row labelled -1."""
-    xp = namespace(labels)
-    own_label = xp.max(labels) + 2 + arange(labels.shape[0], labels)
-    distinct, numbers = xp.unique_inverse(xp.where(labels == -1, own_label, labels))
-    return numbers, distinct.shape[0]
+@fused
+def _shuffle_keys(labels: Array, stream: Stream) -> Array:
+    return labels * SHUFFLE_KEYS + stream.integers(SHUFFLE_KEYS, labels.shape[0])

@@ -1,78 +1,133 @@
-"""FSDR-SMOTE for one class: Algorithm 1 of Zhang, Deng and Wei (2024)."""
+"""FSDR-SMOTE for one class: lines 2-15 of Algorithm 1 of Zhang, Deng and Wei (2024)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fsdr_gpu._algorithm.boundary import boundary_mask
-from fsdr_gpu._algorithm.clusters import Clusters, describe_clusters
+from fsdr_gpu._algorithm.clusters import Clusters, Labelling
 from fsdr_gpu._algorithm.moments import Moments
-from fsdr_gpu._algorithm.noise import distances_to_mean, noise_mask
-from fsdr_gpu._algorithm.plan import Plan
-from fsdr_gpu._backend.devices import Array, DType, namespace
-from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._algorithm.noise import distances_to_mean, split_at_fence
+from fsdr_gpu._algorithm.subgroups import Cores
+from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.devices import Array, arange, namespace
+from fsdr_gpu._backend.groups import Offsets
+from fsdr_gpu._backend.indexing import concat, flatnonzero, put, spread_sample, take
+from fsdr_gpu._backend.transfers import flatnonzero_and_fetch
 
-# Takes the kept rows, the same rows centred and scaled, and the scale. Returns each row's label
-# and a bound on the labels.
-Clustering = Callable[[Array, Array, Array | None], tuple[Array, int]]
+# Takes the kept rows, the same rows centred and scaled, and whether they were scaled.
+Clustering = Callable[[Array, Array, bool], Labelling]
+
+
+@dataclass(frozen=True)
+class ClassCells:
+    """A class's rows in two forms, which are one array if no cell is copied."""
+
+    values: Array  # (n_rows, n_features), NaN where missing
+    free: Array  # NaN also in the cells that a new row copies from its anchor
+    has_missing: bool
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether `free` holds any NaN."""
+        return self.has_missing or self.free is not self.values
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of `FSDRSMOTE` that the first three stages use."""
+
+    iqr_factor: float
+    std_factor: float
+    standardize: bool
+    literal: bool
 
 
 @dataclass(frozen=True)
 class RowRoles:
-    """Which rows of a class are noise or boundary, and the cluster of each kept row."""
+    """Which rows of a class are kept, and how those are clustered."""
 
-    is_noise: Array  # per row of the class
-    kept: Array  # the other rows
-    is_boundary: Array  # per kept row
-    clusters: Clusters  # of the kept rows
-
-
-def assign_roles(
-    X: Array,
-    cluster: Clustering,
-    *,
-    has_missing: bool,
-    iqr_factor: float,
-    std_factor: float,
-    standardize: bool,
-) -> RowRoles:
-    """Lines 2-15: filter the noise, find the boundary, and cluster."""
-    whole = Moments(X, has_missing=has_missing)
-    scale = whole.variance**-0.5 if standardize else None
-    is_noise = noise_mask(distances_to_mean(whole, scale), iqr_factor=iqr_factor)
-    del whole
-
-    kept = flatnonzero(~is_noise)
-    X = take(X, kept)
-    clean = Moments(X, has_missing=has_missing)
-    is_boundary = boundary_mask(clean, std_factor=std_factor)
-
-    X = clean.filled(X)
-    centred = clean.deviations if scale is None else clean.deviations * scale
-    labels, n_labels = cluster(X, centred, scale)
-    clusters = describe_clusters(X, clean.missing, labels, n_labels, scale)
-    return RowRoles(is_noise, kept, is_boundary, clusters)
+    n_rows: int
+    kept: Array  # the rows that are not noise, ascending; the other fields number rows among them
+    clusters: Clusters
+    centres: Array  # the mean of each cluster
+    free_centres: Array  # the mean of its free cells, which new rows move toward; NaN if none
+    offsets: Offsets  # of each row from its centre, in the units of distance
 
 
-@dataclass(frozen=True)
-class TrianglePlanner:
-    """Lines 16-26: each new row is a point of the triangle anchor, partner, centre."""
+def assign_roles(cells: ClassCells, cluster: Clustering, settings: Settings) -> RowRoles:
+    """Filter the noise, find the boundary, and cluster."""
+    ordinary, exempt, scale = _filter_noise(cells, settings)
+    free = take(cells.free, ordinary)
+    kept, moments = ordinary, Moments.of(free, has_gaps=cells.has_gaps)
+    is_boundary = boundary_mask(moments, std_factor=settings.std_factor)
+    if exempt:
+        kept, is_boundary = _admit(exempt, ordinary, is_boundary, cells.free.shape[0])
+        free = take(cells.free, kept)
+    typical = moments.mean if cells.has_gaps else None
 
-    anchors: Array
-    centres: Array  # each anchor's centre, as a point
-    start: Array  # anchor i draws its partner from pool[start[i] : start[i] + count[i]]
-    count: Array  # 0 if it has no valid partner; pool[start[i]] is then the anchor itself
-    pool: Array
-    capacity: float  # inf if the pool lists every valid partner
-    extrapolate: bool
+    # From here on a copied cell keeps its value.
+    has_copies = cells.free is not cells.values
+    X = take(cells.values, kept) if has_copies else free
+    if exempt or has_copies:
+        moments = Moments.of(X, has_gaps=cells.has_missing)
+    if settings.standardize and has_copies:
+        scale = Moments.of(cells.values, has_gaps=cells.has_missing).unit_scale()
+    mean = moments.mean if cells.has_missing else None
+    filled = X if mean is None else fill_nan(X, mean)
+    centred = moments.deviations if scale is None else moments.deviations * scale
+    clusters = Clusters.of(cluster(filled, centred, scale is not None), centred, is_boundary)
 
-    def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
-        """Draw anchors, partners, and the u and v of Eqs. 13-14, each uniformly."""
-        xp = namespace(self.anchors)
-        drawn = stream.integers(self.anchors.shape[0], n_rows)
-        choice = xp.astype(stream.uniform(n_rows, xp.float32) * take(self.count, drawn), xp.int64)
-        partner = take(self.pool, take(self.start, drawn) + choice)
-        u, v = stream.uniform(n_rows, dtype), stream.uniform(n_rows, dtype)
-        # Eq. 13 as printed walks away from the partner; the paper's text says interpolation.
-        to_partner = (partner, -u if self.extrapolate else u)
-        return Plan(take(self.anchors, drawn), (to_partner, (take(self.centres, drawn), v)))
+    free_centres = clusters.means(free, typical)
+    centres = clusters.means(X, mean) if has_copies else free_centres
+    centres = centres if mean is None else fill_nan(centres, mean)
+    offsets = Offsets.of(filled, centres, clusters.labels, scale)
+    return RowRoles(cells.free.shape[0], kept, clusters, centres, free_centres, offsets)
+
+
+def _filter_noise(cells: ClassCells, settings: Settings) -> tuple[Array, list[Array], Array | None]:
+    """The rows that pass the noise test, the sets of rows that are exempt from it, and the scale.
+
+    Unless `literal`, rows without a free cell are exempt, and so are the rows of separate groups.
+    """
+    xp, m = namespace(cells.free), cells.free.shape[0]
+    moments = Moments.of(cells.free, has_gaps=cells.has_gaps)
+    scale = moments.unit_scale() if settings.standardize else None
+    distances = distances_to_mean(moments, scale)
+    exempt, is_judged = [], None
+    if moments.gaps is not None and not settings.literal:
+        has_free_cell = xp.any(~moments.gaps, axis=1)
+        if 0 < (blank := flatnonzero(~has_free_cell)).shape[0] < m:
+            exempt, is_judged = [blank], has_free_cell
+    if math.isinf(settings.iqr_factor):
+        return arange(m, distances) if is_judged is None else flatnonzero(is_judged), exempt, scale
+
+    is_near, is_far = split_at_fence(distances, is_judged, iqr_factor=settings.iqr_factor)
+    rows = moments.deviations if scale is None else moments.deviations * scale
+    far_share = 0.25 if settings.iqr_factor >= 1 else 0.75  # the rows beyond Q3, or beyond Q1
+    cores = None if settings.literal else Cores.find(rows, distances, is_far, far_share)
+    if cores is None:
+        return flatnonzero(is_near), exempt, scale
+    near, (has_core,) = flatnonzero_and_fetch(is_near, xp.any(cores.is_core))
+    if has_core:
+        exempt.append(cores.members(rows, flatnonzero(is_far)))
+    return near, exempt, scale
+
+
+def _admit(exempt: list[Array], ordinary: Array, is_boundary: Array, m: int) -> tuple[Array, Array]:
+    """All kept rows and their boundary flags, with each exempt set's share of the anchors.
+
+    The boundary test would mark no row without free cells, and every row of a separate group. So
+    such rows are marked at the same rate as the other rows of the class.
+    """
+    xp = namespace(ordinary)
+    anchors = ordinary[is_boundary] if xp.any(is_boundary) else ordinary
+    rate = anchors.shape[0] / (m - sum(rows.shape[0] for rows in exempt))
+    chosen = [anchors]
+    for rows in exempt:
+        n_rows = rows.shape[0]
+        chosen.append(take(rows, spread_sample(rows, n_rows, max(round(rate * n_rows), 1))))
+    kept, anchors = xp.sort(concat([ordinary, *exempt])), concat(chosen)
+    is_anchor = xp.zeros(m, dtype=xp.bool, device=kept.device)
+    put(is_anchor, anchors, xp.ones_like(anchors, dtype=xp.bool))
+    return kept, take(is_anchor, kept)

@@ -2,11 +2,13 @@
 
 import math
 
-from fsdr_gpu._backend.budgets import row_pieces
+from fsdr_gpu._backend.budgets import budget, row_pieces, slices
 from fsdr_gpu._backend.devices import Array, arange, namespace
+from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.groups import group_totals
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import argsmallest, fold, group_sums, squared_norms
+from fsdr_gpu._backend.reductions import column_totals, inner_products, squared_norms
 from fsdr_gpu._backend.threads import map_pieces
 
 # Rows per cluster, and the least in all, that training and seeding look at.
@@ -30,54 +32,94 @@ def kmeans(X: Array, n_clusters: int, stream: Stream) -> Array:
         min(max(each * n_clusters, least), n_rows) for each, least in (TRAINING_ROWS, SEEDING_ROWS)
     )
     if n_rows > 2 * n_training:
-        training = take(X, stream.integers(n_rows, n_training))
+        training = _random_rows(X, stream, n_training)
     else:
         training = take(X, xp.argsort(stream.uniform(n_rows, xp.float32), stable=False))
-    seeds, is_void = _spread_seeds(training[:n_seeding, :], n_clusters)
-    centres = take(training, seeds)
-    # A column of ones makes the same product count each cluster's rows.
-    ones = xp.ones((training.shape[0], 1), dtype=X.dtype, device=X.device)
-    counted = xp.concat([training, ones], axis=1)
+    centres, half_norms = _spread_seeds(training[:n_seeding, :], n_clusters)
     for _ in range(LLOYD_STEPS):
-        totals = group_sums(counted, _nearest_centre(training, centres, is_void), n_clusters)
-        is_void = totals[:, -1] == 0
-        centres = totals[:, :-1] / xp.where(is_void, 1.0, totals[:, -1])[:, None]
-    return _nearest_centre(X, centres, is_void)
+        labels = nearest_centre(training, centres, half_norms)
+        centres, half_norms = centres_of(training, labels, n_clusters)
+    return nearest_centre(X, centres, half_norms)
+
+
+@fused
+def _random_rows(X: Array, stream: Stream, n: int) -> Array:
+    return take(X, stream.integers(X.shape[0], n))
+
+
+def centres_of(X: Array, labels: Array, n_clusters: int) -> tuple[Array, Array]:
+    """Each cluster's mean, and half its squared norm. That is infinite for an empty cluster."""
+    sums, sizes = group_totals(X, labels, n_clusters)
+    centres = _means(sums, sizes)
+    return centres, _half_norms(centres, sizes)
+
+
+@fused
+def _means(sums: Array, sizes: Array) -> Array:
+    return sums / (sizes + namespace(sums).astype(sizes == 0, sums.dtype))[:, None]
+
+
+@fused
+def _half_norms(centres: Array, sizes: Array) -> Array:
+    xp = namespace(centres)
+    return xp.where(sizes > 0, squared_norms(centres) / 2, xp.inf)
+
+
+def nearest_centre(X: Array, centres: Array, half_norms: Array, own: Array | None = None) -> Array:
+    """Each row's nearest centre, other than the one that `own` names for it."""
+
+    def assign(part: slice) -> Array:
+        products = inner_products(X[part, :], centres)
+        return _nearest(products, half_norms, None if own is None else own[part])
+
+    # Each piece reads all centres, so it is never smaller than they are.
+    n_rows = max(budget(X).temporary_cells // centres.shape[0], X.shape[1])
+    return concat(map_pieces(assign, slices(X.shape[0], n_rows), X))
+
+
+@fused
+def _nearest(products: Array, half_norms: Array, own: Array | None) -> Array:
+    """The nearest centre c to x has the largest x . c - |c|^2 / 2."""
+    xp = namespace(products)
+    products -= half_norms
+    if own is not None:
+        products = xp.where(own[:, None] == arange(products.shape[1], own), -xp.inf, products)
+    return xp.argmax(products, axis=1)
 
 
 def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
-    """Of rows in random order, those farthest from all earlier ones, and which of them repeat one.
+    """Of rows in random order, those farthest from all earlier ones, and half their squared norms.
 
     This spreads seeds as K-means++ does, but in one step: the first row of a separate group is far
     from every earlier row, and its other rows are not.
     """
-    xp = namespace(rows)
-    n_rows = rows.shape[0]
-    half_norms, rank = squared_norms(rows) / 2, arange(n_rows, rows)
+    xp, n_rows, norms = namespace(rows), rows.shape[0], squared_norms(rows)
 
-    def gaps(part: slice) -> Array:
-        """Half the squared distance to the nearest earlier row."""
-        farness = half_norms[: part.stop, None] - rows[: part.stop, :] @ rows[part, :].T
-        is_earlier = rank[: part.stop, None] < rank[part]
-        return fold(xp.where(is_earlier, farness, xp.inf)[None, ...], "min") + half_norms[part]
+    def to_earlier(part: slice) -> Array:
+        products = inner_products(rows[: part.stop, :], rows[part, :])
+        return _to_earlier(products, norms[: part.stop], part.start)[0]
 
-    gap = concat([gaps(part) for part in row_pieces(n_rows, n_rows, rows)], axis=1)
+    nearest = concat([to_earlier(part) for part in row_pieces(n_rows, n_rows, rows)])
+    keys, half_norms = _seed_keys(nearest, norms)
+    seeds = xp.argsort(keys, stable=False)[:n_seeds]
+    return take(rows, seeds), take(half_norms, seeds)
+
+
+@column_totals("min")
+def _to_earlier(products: Array, norms: Array, first: int) -> tuple[Array]:
+    """For each column's row x, the least |y|^2 / 2 - x . y over the rows y before it."""
+    xp = namespace(products)
+    is_earlier = arange(norms.shape[0], norms)[:, None] < arange(products.shape[1], norms) + first
+    return (xp.where(is_earlier, (norms / 2)[:, None] - products, xp.inf),)
+
+
+@fused
+def _seed_keys(nearest: Array, norms: Array) -> tuple[Array, Array]:
+    """A key that sorts the best seeds first, and half norms that bar a repeat of an earlier row."""
+    xp, half_norms = namespace(norms), norms / 2
+    gaps = nearest + half_norms
     # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor
     # seeds. A mild preference for early rows turns that case into a random choice.
-    earliness = xp.astype(rank + 1, rows.dtype) ** -0.25
-    seeds = argsmallest(gap * -earliness, n_seeds)[0, :]
-    rounding = ROUNDING_ULPS * float(xp.finfo(rows.dtype).eps)
-    return seeds, take(gap[0, :] <= rounding * half_norms, seeds)
-
-
-def _nearest_centre(X: Array, centres: Array, is_void: Array) -> Array:
-    xp = namespace(X)
-    half_norms = xp.where(is_void, xp.inf, squared_norms(centres) / 2)
-
-    def assign(part: slice) -> Array:
-        closeness = X[part, :] @ centres.T
-        closeness -= half_norms
-        return xp.argmax(closeness, axis=1)
-
-    parts = row_pieces(X.shape[0], centres.shape[0], X)
-    return concat(map_pieces(assign, parts, X))
+    earliness = xp.astype(arange(norms.shape[0], norms) + 1, norms.dtype) ** -0.25
+    is_repeat = gaps <= ROUNDING_ULPS * float(xp.finfo(norms.dtype).eps) * half_norms
+    return gaps * -earliness, xp.where(is_repeat, xp.inf, half_norms)

@@ -63,7 +63,7 @@ def _search_by_product(rows: Array, queries: Array, k: int, dtype: DType) -> tup
     xp = namespace(rows)
     n_rows, n_features = rows.shape
     # In units of the largest deviation no square overflows float32.
-    scaled = Moments(rows, has_missing=False).deviations
+    scaled = Moments.of(rows, has_gaps=False).deviations
     unit = float(xp.max(xp.abs(scaled))) or 1.0
     scaled /= unit
     scaled = xp.astype(scaled, dtype, copy=False)

@@ -1,36 +1,50 @@
 """Stage 1: rows too far from their class's mean are noise (Eqs. 4-8)."""
 
-import math
-
 from fsdr_gpu._algorithm.moments import Moments
 from fsdr_gpu._backend.devices import Array, namespace
-from fsdr_gpu._backend.reductions import squared_norms
+from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.reductions import row_dots, squared_norms
+
+# Distances that are equal on paper can differ by this many roundings, which must not decide.
+ROUNDING_ULPS = 16
 
 
 def distances_to_mean(moments: Moments, scale: Array | None) -> Array:
     """Each row's distance to the mean, with feature j multiplied by `scale[j]`."""
-    xp = namespace(moments.deviations)
-    deviations = moments.deviations
-    if moments.missing is not None:
-        # A missing cell counts as a typical deviation, or the complete rows would look like noise.
-        deviations = xp.where(moments.missing, xp.sqrt(moments.variance), deviations)
-    return xp.sqrt(squared_norms(deviations if scale is None else deviations * scale))
+    variance = None if moments.gaps is None else moments.variance
+    return _distances(moments.deviations, moments.gaps, variance, scale)
 
 
-def noise_mask(distances: Array, *, iqr_factor: float) -> Array:
-    """Flag the distances above Q1 + `iqr_factor` * (Q3 - Q1).
+@fused
+def _distances(deviations: Array, gaps: Array, variance: Array, scale: Array) -> Array:
+    squares = squared_norms(deviations if scale is None else deviations * scale)
+    if gaps is not None:
+        # A gap counts as a typical deviation, or the complete rows would look like noise.
+        squares = squares + row_dots(gaps, variance if scale is None else variance * scale * scale)
+    return namespace(squares).sqrt(squares)
+
+
+def split_at_fence(
+    distances: Array, is_judged: Array | None, *, iqr_factor: float
+) -> tuple[Array, Array]:
+    """Flag the judged rows within Q1 + `iqr_factor` * (Q3 - Q1), and those beyond. None judges all.
 
     The fence starts at Q1 as Eq. 8 prints it, not at Q3 as Tukey's does: that is what reproduces
     the shares of kept rows in the paper's section 4.6.
     """
-    xp = namespace(distances)
-    if math.isinf(iqr_factor):
-        return xp.zeros_like(distances, dtype=xp.bool)
-    m = distances.shape[0]
-    ordered = xp.sort(distances, stable=False)
-    q1, q3 = (ordered[_quartile_rank(m, quarter) - 1] for quarter in (1, 3))
-    # Measured from Q1, a row at Q3 is exactly on the fence when the factor is 1.
-    return distances - q1 > iqr_factor * (q3 - q1)
+    judged = distances if is_judged is None else distances[is_judged]
+    ordered = namespace(judged).sort(judged, stable=False)
+    first, third = (_quartile_rank(judged.shape[0], quarter) - 1 for quarter in (1, 3))
+    return _sides(distances, is_judged, ordered[first], ordered[third], iqr_factor)
+
+
+@fused
+def _sides(
+    distances: Array, is_judged: Array, q1: Array, q3: Array, iqr_factor: float
+) -> tuple[Array, Array]:
+    rounding = ROUNDING_ULPS * float(namespace(distances).finfo(distances.dtype).eps)
+    is_far = distances > q1 + iqr_factor * (q3 - q1) + rounding * q3
+    return (~is_far, is_far) if is_judged is None else (~is_far & is_judged, is_far & is_judged)
 
 
 def _quartile_rank(m: int, quarter: int) -> int:

@@ -12,75 +12,66 @@ from functools import partial
 import numpy as np
 
 from fsdr_gpu._algorithm.clusters import shuffled_by_cluster
-from fsdr_gpu._algorithm.fsdr import RowRoles, TrianglePlanner
+from fsdr_gpu._algorithm.fsdr import RowRoles
+from fsdr_gpu._algorithm.triangles import TrianglePlanner
 from fsdr_gpu._backend.budgets import budget
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
-from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take
+from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.indexing import concat, flatnonzero, put, running_count, take, true_positions
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import squared_norms
 from fsdr_gpu._backend.threads import map_pieces
+from fsdr_gpu._backend.transfers import move_all
 
 MAX_TILE_HEIGHT = 64
 WINDOW_GROWTH = 8
 CANDIDATES_PER_DRAW = 2
+# A row exactly as far away as the centre is no partner; rounding must not decide.
+ROUNDING_ULPS = 64
 
 
 @dataclass(frozen=True)
 class _Tiles:
-    """A batch of tiles, padded to one shape. Each tile is a column of `table`."""
+    """A batch of tiles. Each array has a value per tile, in a column."""
 
-    table: HostArray  # first anchor, anchor count, cluster start, cluster size, window start
-    height: int
-    width: int
+    first: Array  # where its anchors start among the waiting ones
+    height: Array  # how many anchors it has
+    cluster_start: Array  # where its cluster starts in the shuffled order
+    cluster_size: Array
+    window_start: Array  # within the cluster; a window wraps around
+    width: Array  # how many candidates it has
 
 
 def find_partners(
     roles: RowRoles, n_draws: int, stream: Stream, *, extrapolate: bool
 ) -> TrianglePlanner:
     """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
-    clusters = roles.clusters
-    offsets = clusters.offsets
-    xp = namespace(offsets)
-    n_rows, n_features = offsets.shape
-    # A slot is a place in the shuffled order. The slot after the last is a row of zeros that pads
-    # the tiles: it fails the test both as anchor and as candidate.
-    order = shuffled_by_cluster(clusters.labels, stream)
-    padding = xp.zeros((1, n_features), dtype=offsets.dtype, device=offsets.device)
-    rows = xp.concat([take(offsets, order), padding])
-    test = partial(_test, rows, squared_norms(rows) / 2, order)
-    bounds = np.concatenate([[0], np.cumsum(clusters.sizes)])
+    clusters, anchors = roles.clusters, roles.clusters.anchors
+    xp, n_anchors = namespace(anchors), anchors.shape[0]
+    shuffled = shuffled_by_cluster(clusters.labels, stream)
+    window = max(budget(anchors).partner_window, CANDIDATES_PER_DRAW * n_draws // n_anchors)
+    is_complete = _covers(window, clusters.sizes.max())
+    capacity = np.inf if is_complete else float(max(window * n_anchors // 2, n_draws))
 
-    anchors = pending = flatnonzero(take(roles.is_boundary, order))
-    window = max(budget(rows).partner_window, CANDIDATES_PER_DRAW * n_draws // anchors.shape[0])
-    is_complete = _covers(window, clusters.sizes).all()
-    capacity = np.inf if is_complete else max(window * anchors.shape[0] // 2, n_draws)
-
-    start = arange(n_rows + 1, rows)
-    count = xp.zeros_like(start)
-    pool, pool_size = [order], n_rows
-    unsearched = clusters.sizes > 1
-    while unsearched.any():
-        waiting = to_host(xp.searchsorted(pending, move(bounds, rows)))
-        batches = _lay_tiles(waiting, bounds, unsearched, window, stream.host.random(), rows)
-        for slots, first, found, partners in map_pieces(partial(test, pending), batches, rows):
-            put(start, xp.where(found > 0, slots, n_rows), first + pool_size)
-            put(count, slots, found)
+    # The pool starts with the kept rows, where an anchor without partners finds itself. The lines
+    # that pad a tile write to one more place after the anchors' own.
+    pool, pool_size = [roles.kept], roles.kept.shape[0]
+    runs = xp.zeros((2, n_anchors + 1), dtype=xp.int64, device=anchors.device)
+    start, count = runs[0, :], runs[1, :]
+    waiting, n_waiting = None, clusters.n_anchors
+    while n_waiting.any():
+        batches = _lay_tiles(n_waiting, clusters.sizes, window, stream.host.random(), roles)
+        test = partial(_test, roles, shuffled, waiting)
+        for numbers, first, found, partners in map_pieces(test, batches, anchors):
+            put(start, numbers, first + pool_size)
+            put(count, numbers, found)
             pool.append(partners)
             pool_size += partners.shape[0]
-        unsearched &= ~_covers(window, clusters.sizes) & (waiting[1:] > waiting[:-1])
-        if unsearched.any():
-            pending = pending[take(count, pending) == 0]
+        if not ((n_waiting > 0) & ~(is_covered := _covers(window, clusters.sizes))).any():
+            break
+        waiting, n_waiting = _still_waiting(roles, count[:n_anchors], is_covered)
         window *= WINDOW_GROWTH
-    kept_anchors = take(order, anchors)
-    return TrianglePlanner(
-        anchors=take(roles.kept, kept_anchors),
-        centres=take(clusters.labels, kept_anchors) + roles.is_noise.shape[0],
-        start=take(start, anchors),
-        count=xp.astype(take(count, anchors), xp.float32),
-        pool=take(roles.kept, concat(pool)),
-        capacity=capacity,
-        extrapolate=extrapolate,
-    )
+    fields = _anchor_fields(anchors, roles.kept, clusters.labels, roles.n_rows, start, count)
+    return TrianglePlanner(*fields, concat(pool), capacity, extrapolate)
 
 
 def _covers(window: int, sizes: HostArray) -> HostArray:
@@ -88,78 +79,131 @@ def _covers(window: int, sizes: HostArray) -> HostArray:
     return sizes <= 2 * window
 
 
+def _still_waiting(roles: RowRoles, count: Array, is_covered: HostArray) -> tuple[Array, HostArray]:
+    """The numbers of the anchors that need a wider window, and how many each cluster has."""
+    clusters, norms = roles.clusters, roles.offsets.squared_norms
+    is_open, ends = move_all([~is_covered, clusters.n_anchors.cumsum()], count)
+    running = running_count(_is_waiting(count, clusters.anchors, norms, clusters.labels, is_open))
+    totals = to_host(_count_before(running, ends))
+    return true_positions(running, int(totals[-1])), np.diff(totals, prepend=0)
+
+
+@fused
+def _is_waiting(count: Array, anchors: Array, norms: Array, labels: Array, is_open: Array) -> Array:
+    """An anchor that sits on its centre can have no partner, so it needs no further search."""
+    return (count == 0) & (take(norms, anchors) > 0) & take(is_open, take(labels, anchors))
+
+
+@fused
+def _count_before(running: Array, ends: Array) -> Array:
+    xp = namespace(running)
+    return xp.where(ends > 0, take(running, xp.where(ends > 0, ends - 1, 0)), 0)
+
+
+@fused
+def _anchor_fields(
+    anchors: Array, kept: Array, labels: Array, n_rows: int, start: Array, count: Array
+) -> tuple[Array, Array, Array, Array]:
+    xp, numbers = namespace(anchors), arange(anchors.shape[0], anchors)
+    start, count = take(start, numbers), take(count, numbers)
+    start = xp.where(count > 0, start, anchors)
+    return take(kept, anchors), take(labels, anchors) + n_rows, start, xp.astype(count, xp.float32)
+
+
 def _lay_tiles(
-    waiting: HostArray,
-    bounds: HostArray,
-    unsearched: HostArray,
-    window: int,
-    rotation: float,
-    rows: Array,
-) -> list[_Tiles]:
+    n_waiting: HostArray, sizes: HostArray, window: int, rotation: float, roles: RowRoles
+) -> list[HostArray]:
     """Cut each cluster's waiting anchors into tiles, and batch tiles of similar width.
 
-    Cluster c holds the slots `bounds[c]:bounds[c + 1]` and the anchors `waiting[c]:waiting[c + 1]`.
+    A batch has a row for each field of `_Tiles`.
     """
-    n_waiting = (waiting[1:] - waiting[:-1]) * unsearched
     # Tiles as tall as the average cluster needs waste little on padding.
-    average = int(n_waiting.sum()) // max(int(np.count_nonzero(n_waiting)), 1)
-    tallest = min(average + 1, MAX_TILE_HEIGHT)
-    n_tiles = (n_waiting + (tallest - 1)) // tallest
-    sizes = bounds[1:] - bounds[:-1]
-    by_size = np.argsort(-sizes, kind="stable")
-    n_tiles = n_tiles[by_size]
-    cluster = by_size.repeat(n_tiles)
+    tallest = min(int(n_waiting.sum()) // int(np.count_nonzero(n_waiting)) + 1, MAX_TILE_HEIGHT)
+    widths = np.where(_covers(window, sizes), sizes, window)
+    by_width = (-widths).argsort(kind="stable")
+    n_tiles = ((n_waiting + (tallest - 1)) // tallest)[by_width]
+    cluster = by_width.repeat(n_tiles)
     rank = np.arange(len(cluster)) - (n_tiles.cumsum() - n_tiles).repeat(n_tiles)
 
-    size = sizes[cluster]
-    first = waiting[cluster] + rank * tallest
-    height = np.minimum(waiting[cluster + 1] - first, tallest)
-    width = np.where(_covers(window, size), size, window)
     # Consecutive windows from a random start give every row of a cluster the same exposure.
-    window_start = (rotation * size).astype(np.int64) + rank * window
-    table = np.array([first, height, bounds[cluster], size, window_start])
+    of_clusters = [n_waiting.cumsum() - n_waiting, n_waiting, sizes.cumsum() - sizes, sizes]
+    table = np.array([*of_clusters, rotation * sizes, widths], np.int64).take(cluster, axis=1)
+    table[0] += rank * tallest
+    table[1] = np.minimum(table[1] - rank * tallest, tallest)
+    table[4] += rank * window
 
-    batches, done = [], 0
-    # Windows that were not stretched come first in size order but are narrower: batch them apart.
-    for stop in (int(np.count_nonzero(width < size)), len(cluster)):
-        while done < stop:
-            widest = int(width[done])
-            cells = widest * (tallest + rows.shape[1])
-            batch = slice(done, min(done + max(budget(rows).temporary_cells // cells, 1), stop))
-            batches.append(_Tiles(table[:, batch], int(height[batch].max()), widest))
-            done = batch.stop
+    batches, done, most = [], 0, budget(roles.kept).tested_cells
+    while done < len(cluster):
+        n_batched = max(most // (int(table[5, done]) * (tallest + roles.offsets.row_cells)), 1)
+        batches.append(table[:, done : done + n_batched])
+        done += n_batched
     return batches
 
 
 def _test(
-    rows: Array, half_norms: Array, order: Array, pending: Array, tiles: _Tiles
+    roles: RowRoles, shuffled: Array, waiting: Array | None, batch: HostArray
 ) -> tuple[Array, Array, Array, Array]:
-    """Test a batch of tiles.
+    """Test a batch of tiles, each padded to one shape.
 
-    Returns each anchor's slot, the start and length of its run of partners, and the runs.
+    Returns, for each line of each tile, its anchor's number and the start and length of its run of
+    partners; and then the runs.
     """
-    xp = namespace(rows)
-    padding = rows.shape[0] - 1
-    table = move(np.ascontiguousarray(tiles.table), rows)[..., None]
-    first, height, cluster_start, size, window_start = (table[field, ...] for field in range(5))
-    down, across = arange(tiles.height, rows), arange(tiles.width, rows)
-    anchors = xp.where(down < height, take(pending, first + down % height), padding)
-    candidates = xp.where(across < size, cluster_start + (window_start + across) % size, padding)
-
-    products = take(rows, anchors) @ take(rows, candidates).mT
-    accepted = xp.reshape(products > take(half_norms, candidates)[:, None, :], (-1,))
+    xp, offsets = namespace(shuffled), roles.offsets
+    table = move(np.ascontiguousarray(batch), shuffled)[..., None]
+    tiles = _Tiles(*(table[field, ...] for field in range(len(batch))))
+    height, width = int(batch[1].max()), int(batch[5, 0])
+    numbers, rows, is_real = _lines(tiles, height, waiting, roles.clusters.anchors)
+    candidates, limits = _windows(tiles, width, shuffled, offsets.squared_norms)
+    products = offsets.tile_products(rows, candidates)
+    cells = flatnonzero(_accepted(products, limits, rows, candidates, is_real))
     del products
+    first, found = _runs(cells, len(batch[0]) * height, width)
+    partners = _partners(cells, xp.reshape(candidates, (-1,)), roles.kept, height, width)
+    return xp.reshape(numbers, (-1,)), first, found, partners
 
-    # An anchor accepts itself wherever its window holds it; partners are the other rows.
-    anchors_flat = xp.reshape(anchors, (-1,))
-    line_starts = arange(anchors_flat.shape[0] + 1, rows) * tiles.width
-    own_place = xp.reshape((anchors - cluster_start - window_start) % size, (-1,))
-    own_cell = line_starts[:-1] + own_place % tiles.width
-    put(accepted, own_cell, take(accepted, own_cell) & (own_place >= tiles.width))
 
-    cells = flatnonzero(accepted)
-    runs = xp.searchsorted(cells, line_starts)
-    line = cells // tiles.width
-    place = cells + (line // tiles.height - line) * tiles.width
-    partners = take(take(order, xp.reshape(candidates, (-1,)) % padding), place)
-    return anchors_flat, runs[:-1], runs[1:] - runs[:-1], partners
+@fused
+def _lines(tiles: _Tiles, height: int, waiting: Array | None, anchors: Array) -> tuple[Array, ...]:
+    """Each line's anchor: its number, its row, and whether the line is more than padding."""
+    xp, down = namespace(anchors), arange(height, anchors)
+    numbers = tiles.first + down % tiles.height
+    numbers = numbers if waiting is None else take(waiting, numbers)
+    is_real = down < tiles.height
+    return (
+        xp.where(is_real, numbers, anchors.shape[0]),
+        xp.astype(take(anchors, numbers), xp.int32),
+        is_real,
+    )
+
+
+@fused
+def _windows(tiles: _Tiles, width: int, shuffled: Array, norms: Array) -> tuple[Array, Array]:
+    """Each candidate's row, and the product that an anchor must exceed. Padding passes no test."""
+    xp, across = namespace(shuffled), arange(width, shuffled)
+    rows = take(shuffled, tiles.cluster_start + (tiles.window_start + across) % tiles.cluster_size)
+    half = (1 + ROUNDING_ULPS * float(xp.finfo(norms.dtype).eps)) / 2
+    limits = xp.where(across < tiles.width, take(norms, rows) * half, xp.inf)
+    return xp.astype(rows, xp.int32), limits
+
+
+@fused
+def _accepted(products: Array, limits: Array, rows: Array, others: Array, is_real: Array) -> Array:
+    accepted = products > limits[:, None, :]
+    accepted &= rows[:, :, None] != others[:, None, :]
+    accepted &= is_real[:, :, None]
+    return accepted
+
+
+@fused
+def _runs(cells: Array, n_lines: int, width: int) -> tuple[Array, Array]:
+    """Where each line's accepted cells start among `cells`, and how many they are."""
+    xp, line_starts = namespace(cells), arange(n_lines, cells) * width
+    first = xp.searchsorted(cells, line_starts)
+    return first, xp.searchsorted(cells, line_starts + width) - first
+
+
+@fused
+def _partners(cells: Array, candidates: Array, kept: Array, height: int, width: int) -> Array:
+    """The class's row that is the candidate of each cell."""
+    line = cells // width
+    return take(take(kept, candidates), cells + (line // height - line) * width)

@@ -18,6 +18,10 @@ class Plan:
     anchor: Array
     steps: tuple[tuple[Array, Array], ...]
 
+    def part(self, rows: slice) -> "Plan":
+        """The plan of some of the rows."""
+        return Plan(self.anchor[rows], tuple((to[rows], share[rows]) for to, share in self.steps))
+
     def weights(self) -> list[Array]:
         """The share of the anchor, then of each target, in the new rows."""
         weights = [namespace(self.anchor).ones_like(self.steps[0][1])]

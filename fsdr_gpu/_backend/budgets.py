@@ -13,11 +13,15 @@ MAX_HOST_FIT_ROWS = 2000
 # One GPU thread reduces at most this many cells.
 MAX_FUSED_LOOP = 1024
 # One kernel joins at most this many arrays, with this many cells in all.
-MAX_FUSED_JOIN = (8, 2**20)
+MAX_FUSED_JOIN = (8, 2**21)
+# A GPU reads and writes memory in runs of this size.
+SECTOR_BYTES = 32
 # Without threads, as on a Dask worker, a blend's temporary is small enough for malloc to reuse.
 SERIAL_BLEND_BYTES = 100_000
-# Fitting a class holds about this many copies of its rows: in all, and dense ones of sparse rows.
-COPIES_IN_A_FIT, DENSE_COPIES = 8, 4
+# A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
+MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
+# Fitting a class holds about this many copies of its rows.
+COPIES_IN_A_FIT = 8
 # The least and most bytes in a Dask partition of new rows.
 PARTITION_BYTES = (2**16, 2**27)
 
@@ -31,14 +35,43 @@ class Budget:
     blend_bytes: int  # in the temporary of a blend of rows
     rendered_cells: int  # in one piece of new rows,
     rendered_rows: tuple[int, int]  # which has at least and at most this many rows
+    screened_rows: int  # a sample that shows which columns' values need counting in full
+    one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
+    tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
     search_jobs: int  # the least that a neighbour search of several tiles is cut into
 
 
-HOST = Budget(2**18, 2**20, 2**20, 2**19, (64, 2**15), 64, 2**21, 2**14, 4)
-DEVICE = Budget(2**26, 2**62, 2**25, 2**27, (1, 2**22), 256, 2**28, 2**16, 1)
+HOST = Budget(
+    temporary_cells=2**18,
+    copied_cells=2**20,
+    blend_bytes=2**19,
+    rendered_cells=2**19,
+    rendered_rows=(64, 2**15),
+    screened_rows=256,
+    one_hot_cells=2**15,
+    partner_window=64,
+    tested_cells=2**18,
+    distance_cells=2**21,
+    distance_width=2**14,
+    search_jobs=4,
+)
+DEVICE = Budget(
+    temporary_cells=2**26,
+    copied_cells=2**62,
+    blend_bytes=2**25,
+    rendered_cells=2**27,
+    rendered_rows=(1, 2**22),
+    screened_rows=2**62,
+    one_hot_cells=2**23,
+    partner_window=256,
+    tested_cells=2**28,
+    distance_cells=2**28,
+    distance_width=2**16,
+    search_jobs=1,
+)
 
 
 def budget(device: Device) -> Budget:
@@ -49,6 +82,11 @@ def budget(device: Device) -> Budget:
 def is_fitted_on_host(n_rows: int, n_columns: int) -> bool:
     """Whether a class of this shape is fitted on the host, wherever its table is."""
     return n_rows <= min(MAX_HOST_FIT_ROWS, MAX_HOST_FIT_CELLS // n_columns)
+
+
+def is_fitted_dense(n_cells: int, n_stored: int) -> bool:
+    """Whether a sparse class with so many cells in the columns that it uses is made dense."""
+    return n_cells <= max(MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO * n_stored)
 
 
 def slices(n: int, step: int) -> list[slice]:

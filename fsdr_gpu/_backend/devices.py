@@ -17,6 +17,7 @@ from array_api_compat import (
 )
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import NAMESPACE, Traced
 
 Array: TypeAlias = Any
@@ -25,11 +26,12 @@ Device: TypeAlias = Any
 DType: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 HOST_DEVICE: Device = np.empty(0)
+_HOST_TYPES = (np.ndarray, SparseRows)
 
 
 def on_host(array: Array) -> bool:
-    """Whether `array` is a NumPy array."""
-    return isinstance(array, np.ndarray)
+    """Whether NumPy works on `array`."""
+    return isinstance(array, _HOST_TYPES)
 
 
 def is_cudf(data: Any) -> bool:
@@ -50,7 +52,7 @@ def refuse_device_sparse(data: Any, name: str) -> None:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
-    if isinstance(array, np.ndarray):
+    if isinstance(array, _HOST_TYPES):
         return np
     return NAMESPACE if isinstance(array, Traced) else array_namespace(array)
 
@@ -65,7 +67,7 @@ def device_of(array: Array) -> Device:
 
 def dtype_kind(array: Array) -> str:
     """NumPy's letter for the kind of dtype, such as "f" or "O", for an array of any library."""
-    if isinstance(array, np.ndarray):
+    if on_host(array):
         return array.dtype.kind
     kinds = {"real floating": "f", "signed integer": "i", "unsigned integer": "u", "bool": "b"}
     isdtype = namespace(array).isdtype
@@ -121,6 +123,10 @@ def to_host(array: Array) -> HostArray:
     """`array` as a NumPy array. On a GPU this waits for all queued work."""
     if isinstance(array, np.ndarray):
         return array
+    if isinstance(array, np.generic):
+        return np.asarray(array)
+    if isinstance(array, SparseRows):
+        return array.toarray()
     if is_cupy_array(array):
         return array.get()
     if is_torch_array(array):
@@ -144,8 +150,8 @@ def move(array: Array, device: Device) -> Array:
 
     float64 becomes float32 on a device that has nothing wider.
     """
-    if isinstance(device, np.ndarray):
-        return array if isinstance(array, np.ndarray) else to_host(array)
+    if isinstance(device, _HOST_TYPES):
+        return array if isinstance(array, _HOST_TYPES) else to_host(array)
     xp = namespace(device)
     if namespace(array) is xp and array.device == device.device:
         return array

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from array_api_compat import is_cupy_array
 
-from fsdr_gpu._backend.budgets import MAX_FUSED_LOOP
-from fsdr_gpu._backend.tracing import Code, Index, Traced, TracedStream
+from fsdr_gpu._backend.budgets import MAX_FUSED_LOOP, SECTOR_BYTES
+from fsdr_gpu._backend.tracing import Code, Index, Traced, TracedStream, lift
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,17 +39,26 @@ def fused(function: Function) -> Function:
 
 
 def launch(function: Callable[..., Any], arguments: tuple[Any, ...], out: Any = None) -> Any:
-    """Run `function` as one CuPy kernel. A single result can be written, and cast, into `out`."""
+    """Run `function` as one CuPy kernel. A matrix result can be cast into `out`."""
     import cupy
 
     values: list[Any] = []
-    kernel = _compile(function, _flatten(arguments, values), None if out is None else out.dtype)
+    outs = [] if out is None else _stripes(out)
+    kernel = _compile(function, _flatten(arguments, values), tuple(part.dtype for part in outs))
     if any(_resolve(length, values) > MAX_FUSED_LOOP for length in kernel.loop_lengths):
         return function(*arguments)  # CuPy's own reductions share so long a run among threads
     shape = [_resolve(length, values) for length in kernel.shape]
-    outs = [cupy.empty(shape, dtype) for dtype in kernel.dtypes] if out is None else [out]
+    outs = outs or [cupy.empty(shape, dtype) for dtype in kernel.dtypes]
     kernel.run(*values, *outs)
     return _rebuild(kernel.layout, iter(outs), lambda kind, value: value)
+
+
+def _stripes(out: Any) -> list[Any]:
+    """Equal runs of columns. A thread writes a cell of each, and reads its row once."""
+    width = out.shape[1]
+    fitting = (n for n in (4, 3, 2) if width % n == 0 and width // n * out.itemsize >= SECTOR_BYTES)
+    step = width // next(fitting, 1)
+    return [out[:, start : start + step] for start in range(0, width, step)]
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ def _rebuild(layout: Any, values: Iterator[Any], make: Callable[[Any, Any], Any]
 
 
 @cache
-def _compile(function: Callable[..., Any], layout: Any, out_dtype: Any) -> _Kernel:
+def _compile(function: Callable[..., Any], layout: Any, stripes: tuple[Any, ...]) -> _Kernel:
     import cupy
 
     parameters: list[str] = []
@@ -110,9 +119,16 @@ def _compile(function: Callable[..., Any], layout: Any, out_dtype: Any) -> _Kern
     returned = _flatten(function(*_rebuild(layout, iter(range(1000)), parameter)), results)
     shape = max(results, key=lambda result: sum(isinstance(n, Traced) for n in result.shape)).shape
     code, index = Code(), tuple(f"_ind.get()[{axis}]" for axis in range(len(shape)))
-    for number, result in enumerate(results):
-        code.lines.append(f"out{number} = {result.at(code, index)};")
-    dtypes = [result.dtype for result in results] if out_dtype is None else [out_dtype]
+    cells = [(result, index) for result in results]
+    if stripes:
+        step = f"({lift(shape[1]).at(code, ())} / {len(stripes)})"
+        cells = [
+            (results[0], (index[0], f"{index[1]} + {n} * {step}")) for n in range(len(stripes))
+        ]
+    # All cells are read before any is written, so that the loads can overlap.
+    names = [result.at(code, place) for result, place in cells]
+    code.lines += [f"out{number} = {name};" for number, name in enumerate(names)]
+    dtypes = stripes or [result.dtype for result in results]
     outputs = ", ".join(f"{dtype.name} out{number}" for number, dtype in enumerate(dtypes))
     name = "fsdr_" + function.__name__.strip("_<>")
     body = "\n".join(code.lines)

@@ -6,9 +6,10 @@ from itertools import accumulate
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from fsdr_gpu._backend.budgets import MAX_FUSED_JOIN, SERIAL_BLEND_BYTES, budget, row_pieces, slices
+from fsdr_gpu._backend.budgets import MAX_FUSED_JOIN, row_pieces
 from fsdr_gpu._backend.devices import (
     Array,
+    Device,
     HostArray,
     arange,
     move,
@@ -17,7 +18,7 @@ from fsdr_gpu._backend.devices import (
     signed_view,
 )
 from fsdr_gpu._backend.fusion import fused, launch
-from fsdr_gpu._backend.threads import thread_count
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import Traced
 
 
@@ -26,7 +27,7 @@ def take(array: Array, rows: Array) -> Array:
     if isinstance(array, np.ndarray):
         # NumPy's take is the faster one, but it first copies the whole of a strided array.
         return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
-    if isinstance(array, Traced) or is_cupy_array(array):
+    if isinstance(array, Traced | SparseRows) or is_cupy_array(array):
         return array[rows]
     if is_torch_array(array):
         return signed_view(array)[rows].view(array.dtype)
@@ -39,6 +40,8 @@ def take_columns(matrix: Array, columns: HostArray) -> Array:
     """`matrix[:, columns]` for ascending `columns`; `matrix` itself where that is all of them."""
     if len(columns) == matrix.shape[1]:
         return matrix
+    if isinstance(matrix, SparseRows):
+        return matrix.take_columns(columns)
     if is_torch_array(matrix):
         return signed_view(matrix).index_select(1, move(columns, matrix)).view(matrix.dtype)
     return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
@@ -87,6 +90,25 @@ def flatnonzero(mask: Array) -> Array:
     return xp.nonzero(xp.reshape(mask, (-1,)))[0]
 
 
+def running_count(mask: Array) -> Array:
+    """How many cells of a vector are true, up to and including each."""
+    xp = namespace(mask)
+    return (
+        mask.cumsum()
+        if on_host(mask) or is_cupy_array(mask)
+        else xp.cumulative_sum(xp.astype(mask, xp.int64))
+    )
+
+
+@fused
+def true_positions(running: Array, size: int) -> Array:
+    """The first `size` results of `flatnonzero`, from a `running_count` and with no host wait.
+
+    Where there are fewer, the length of the mask fills the rest.
+    """
+    return namespace(running).searchsorted(running, arange(size, running), side="right")
+
+
 def all_but(n: int, removed: Array) -> Array:
     """The indices below `n` that are not in `removed`, ascending."""
     xp = namespace(removed)
@@ -102,16 +124,32 @@ def compact(matrix: Array, kept: Array) -> Array:
     return matrix[: kept.shape[0], :]
 
 
-def stable_order(keys: Array) -> Array:
-    """The positions that sort `keys`, equal ones in their first order."""
-    if on_host(keys) and keys.dtype.kind in "iu" and -(2**15) < keys.min() <= keys.max() < 2**15:
-        keys = keys.astype(np.int16)  # which NumPy sorts in linear time
+def stable_order(keys: Array, bound: int | None = None) -> Array:
+    """The positions that sort `keys`, equal ones in their first order.
+
+    `bound` promises that they are integers from 0 to it, which spares a look at them.
+    """
+    if on_host(keys) and keys.dtype.kind in "iu":
+        bound = max(-int(keys.min()), int(keys.max())) if bound is None else bound
+        keys = keys.astype(np.int16) if bound < 2**15 else keys  # NumPy sorts those in linear time
     return namespace(keys).argsort(keys, stable=True)
+
+
+@fused
+def spread_sample(device: Device, n: int, size: int) -> Array:
+    """`size` ascending numbers below `n`, the same in every run and library.
+
+    Each comes from its own stretch of the range, at a place that no period in the data can match.
+    """
+    places = arange(size, device)
+    starts = places * n // size
+    hashes = (places * 40_503 % 65_521) * (places * 7_919 % 65_519 + 1)
+    return starts + hashes // 251 % ((places + 1) * n // size - starts)
 
 
 def row_major(matrix: Array) -> Array:
     """`matrix` with its rows contiguous, in the libraries whose rounding depends on that."""
-    is_strided = on_host(matrix) or is_cupy_array(matrix)
+    is_strided = isinstance(matrix, np.ndarray) or is_cupy_array(matrix)
     return namespace(matrix).ascontiguousarray(matrix) if is_strided else matrix
 
 
@@ -137,45 +175,3 @@ def _joined(parts: Sequence[Array], starts: Sequence[int], n_rows: int) -> Array
         has_begun = (rows >= start)[(slice(None),) + (None,) * (part.ndim - 1)]
         joined = cells if joined is None else xp.where(has_begun, cells, joined)
     return joined
-
-
-def interpolate(
-    points: Array, start: Array, steps: Sequence[tuple[Array, Array]], out: Array
-) -> None:
-    """Fill row i of `out` by starting at `points[start[i]]` and walking toward other points.
-
-    Each step is (target, fraction): go `fraction[i]` of the way to `points[target[i]]`. In this
-    form equal points give back their exact value, and with fractions in [0, 1) no rounding can
-    carry a result past its two ends, so nothing needs clipping.
-    """
-    xp = namespace(points)
-    n_rows, width = out.shape
-    if is_cupy_array(points):
-        launch(_walk, (points, start, tuple(steps)), out)
-        return
-    is_serial = on_host(points) and thread_count() == 1
-    blend_bytes = SERIAL_BLEND_BYTES if is_serial else budget(points).blend_bytes
-    row_bytes = width * (4 if points.dtype == xp.float32 else 8)
-    in_place = on_host(out) and out.flags.c_contiguous
-    for part in slices(n_rows, blend_bytes // row_bytes):
-        if in_place:  # "clip" spares NumPy a buffer; no index needs it
-            rows = points.take(start[part], axis=0, out=out[part], mode="clip")
-        else:
-            rows = take(points, start[part])
-        for target, fraction in steps:
-            ahead = take(points, target[part])
-            if is_torch_array(rows):
-                rows.lerp_(ahead, fraction[part, None])
-            else:
-                ahead -= rows
-                ahead *= fraction[part, None]
-                rows += ahead
-        if not in_place:
-            out[part, :] = rows
-
-
-def _walk(points: Array, start: Array, steps: Sequence[tuple[Array, Array]]) -> Array:
-    rows = take(points, start)
-    for target, fraction in steps:
-        rows = rows + fraction[:, None] * (take(points, target) - rows)
-    return rows

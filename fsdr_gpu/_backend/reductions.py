@@ -1,4 +1,4 @@
-"""Primitives that reduce: down columns, by group, and to the smallest few."""
+"""Primitives that reduce: down columns, along rows, and to the smallest few."""
 
 import math
 from collections.abc import Callable
@@ -6,13 +6,12 @@ from functools import wraps
 from typing import Any, Literal, get_args
 
 import numpy as np
-import scipy.sparse
 from array_api_compat import is_cupy_array, is_torch_array
 
-from fsdr_gpu._backend.budgets import row_pieces
-from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
+from fsdr_gpu._backend.devices import Array, HostArray, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
-from fsdr_gpu._backend.tracing import Code, Index, lift, reduce_runs
+from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._backend.tracing import Code, Index, Traced, lift, reduce_runs
 
 Operation = Literal["sum", "min", "max"]
 
@@ -76,6 +75,8 @@ def _fold_level(function: Any, operations: Any, arguments: Any, n_totals: Any) -
 
 def reduce_columns(operation: Operation, matrix: Array) -> Array:
     """Reduce each column of a matrix with at least one row. A sum of flags is their count."""
+    if on_host(matrix):
+        return _fold_columns(operation, matrix)
     return _COLUMN_REDUCERS[operation](matrix)[0]
 
 
@@ -87,6 +88,8 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
 
     Straight down a narrow matrix NumPy is many times slower, and a float32 sum drifts.
     """
+    if isinstance(matrix, SparseRows):
+        return matrix.reduce_columns(_UFUNCS[operation])
     n_rows, width = matrix.shape
     is_short = n_rows <= 8 * FOLD_DEPTH or width == 0
     if is_short and on_host(matrix):
@@ -109,28 +112,24 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
 @fused
 def squared_norms(rows: Array) -> Array:
     """The squared length of each vector along the last axis."""
-    if on_host(rows):
+    if isinstance(rows, np.ndarray):
         is_few = rows.size < 2**12  # vecdot is the quicker to call, einsum the quicker per row
         return np.vecdot(rows, rows) if is_few else np.einsum("...j,...j->...", rows, rows)
     return namespace(rows).sum(rows * rows, axis=-1)
 
 
-def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
-    """Sum the rows of each group: (n, width) and (n,) give (n_groups, width).
+@fused
+def row_dots(matrix: Array, vector: Array) -> Array:
+    """`matrix @ vector`, for a matrix of numbers or flags."""
+    xp = namespace(matrix)
+    matrix = xp.astype(matrix, vector.dtype, copy=False)
+    is_special = isinstance(matrix, Traced | SparseRows)
+    return xp.sum(matrix * vector, axis=1) if is_special else matrix @ vector
 
-    This is a product with a one-hot matrix, because atomic additions do not repeat their bits.
-    """
-    xp = namespace(rows)
-    n_rows = rows.shape[0]
-    if on_host(rows) and n_rows * n_groups > 2**15:
-        one_hot = (np.ones(n_rows, rows.dtype), groups, np.arange(n_rows + 1))
-        return scipy.sparse.csc_array(one_hot, shape=(n_groups, n_rows)) @ rows
-    every_group = arange(n_groups, rows)[:, None]
-    first, *others = [
-        xp.astype(every_group == groups[part], rows.dtype) @ rows[part, :]
-        for part in row_pieces(n_rows, n_groups, rows)
-    ]
-    return sum(others, first)
+
+def inner_products(rows: Array, others: Array) -> Array:
+    """`rows @ others.T` as a dense matrix."""
+    return rows.inner_products(others) if isinstance(rows, SparseRows) else rows @ others.T
 
 
 def argsmallest(matrix: Array, k: int) -> Array:

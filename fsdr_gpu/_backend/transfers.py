@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from fsdr_gpu._backend.devices import Array, Device, HostArray, move, namespace, on_host, to_host
-from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._backend.indexing import concat, flatnonzero, running_count, true_positions
 
 Record = TypeVar("Record")
 # Every dtype may start at a multiple of this many bytes.
@@ -23,6 +23,15 @@ def fetch(*arrays: Array) -> list[HostArray]:
     parts = np.split(packed, list(accumulate(array.nbytes for array in arrays))[:-1])
     pairs = zip(parts, arrays, strict=True)
     return [part.copy().view(array.dtype).reshape(array.shape) for part, array in pairs]
+
+
+def flatnonzero_and_fetch(mask: Array, *arrays: Array) -> tuple[Array, list[HostArray]]:
+    """`flatnonzero` of a vector, and the arrays on the host, both for one wait."""
+    if on_host(mask) or not is_cupy_array(mask):
+        return flatnonzero(mask), fetch(*arrays)
+    running = running_count(mask)
+    n_true, *fetched = fetch(running[-1], *arrays)
+    return true_positions(running, int(n_true)), fetched
 
 
 def move_all(arrays: Sequence[Array], device: Device) -> list[Array]:
@@ -44,3 +53,19 @@ def move_fields(record: Record, device: Device) -> Record:
     names = [name for name, value in fields.items() if hasattr(value, "device")]
     moved = move_all([fields[name] for name in names], device)
     return type(record)(**fields | dict(zip(names, moved, strict=True)))
+
+
+def fetch_fields(records: Sequence[Record]) -> Sequence[Record]:
+    """Dataclass instances with their arrays on the host, for one wait."""
+    fields = [dict(vars(record)) for record in records]
+    remote = [
+        (own, name)
+        for own in fields
+        for name, value in own.items()
+        if hasattr(value, "device") and not on_host(value)
+    ]
+    if not remote:
+        return records
+    for (own, name), array in zip(remote, fetch(*(own[name] for own, name in remote)), strict=True):
+        own[name] = array
+    return [type(record)(**own) for record, own in zip(records, fields, strict=True)]

@@ -6,11 +6,13 @@ from typing import Any
 
 from sklearn.base import clone
 
+from fsdr_gpu._backend.devices import HostArray
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._base.sampler import Sampler
 from fsdr_gpu._containers.targets import Targets
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.parameters import root_seed
-from fsdr_gpu._core.rare_class import ClassFit, RareClass
+from fsdr_gpu._core.rare_class import ClassFit, ClassRows, RareClass
 from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._core.strategy import rows_to_add
 
@@ -25,8 +27,11 @@ class ClasswiseSampler(Sampler):
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
         return [self._learn_class(rare) for rare in classes]
 
-    def _fit_class(self, rare: RareClass, label_row: Targets) -> RowMaker:
-        return self._row_maker(rare, self._learn_class(rare), label_row)
+    def _fit_class(
+        self, copy: ClassRows, label_row: Targets, is_categorical: HostArray, root: Seed
+    ) -> RowMaker:
+        (rare,) = self._read_classes([copy], is_categorical, root)
+        return RowMaker.of(rare, self._learn_class(rare), label_row)
 
     def _fit_lazy(self, X: Any, y: Any) -> Any:
         if self._cleans_output:

@@ -11,21 +11,21 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from fsdr_gpu._backend.devices import Array, active_device, as_scalar
+from fsdr_gpu._backend.devices import Array, HostArray, active_device, as_scalar
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.threads import working_on
 from fsdr_gpu._base.tags import sampler_tags
 from fsdr_gpu._containers.reading import is_dask
 from fsdr_gpu._containers.table import Table
-from fsdr_gpu._containers.targets import Targets
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.fitted import Fitted, refuse_oversized
 from fsdr_gpu._core.lineage import Lineage
 from fsdr_gpu._core.parameters import COUNT, Flag, Rule, check, is_count, root_seed
-from fsdr_gpu._core.rare_class import ClassFit, RareClass
+from fsdr_gpu._core.rare_class import ClassFit, ClassRows, RareClass
 from fsdr_gpu._core.reports import Provenance
 from fsdr_gpu._core.row_maker import RowMaker, append
 from fsdr_gpu._core.strategy import rows_to_add
-from fsdr_gpu._render.renderer import Renderer
+from fsdr_gpu._features.kinds import Rules
 
 
 @dataclass(repr=False, eq=False)
@@ -49,6 +49,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     _: KW_ONLY
     categorical_features: Any = None
     copy_binary: Flag = True
+    literal: Flag = False
     random_state: Any = None
 
     @abstractmethod
@@ -184,18 +185,20 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def _fit_classes(self, dataset: Dataset, counts: dict[Hashable, int]) -> Fitted:
         root, makers = root_seed(self.random_state), {}
-        classes = [dataset.read_class(label, root) for label, n_new in counts.items() if n_new]
+        copies = [dataset.copy_class(label) for label, n_new in counts.items() if n_new]
+        classes = self._read_classes(copies, dataset.is_categorical, root)
         for rare, fit in zip(
             classes, self._learn(classes, dataset) if classes else [], strict=True
         ):
-            makers[rare.label] = self._row_maker(rare, fit, dataset.targets.take(rare.indices[:1]))
+            makers[rare.label] = RowMaker.of(rare, fit, dataset.targets.take(rare.indices[:1]))
             counts[rare.label] += 0 if fit.dropped is None else fit.dropped.shape[0]
         return Fitted(counts, makers)
 
-    def _row_maker(self, rare: RareClass, fit: ClassFit, label_row: Targets) -> RowMaker:
-        extra = fit.extra_points, fit.extrapolates
-        renderer = Renderer(rare.table, rare.blocks, rare.geometry, *extra, self.copy_binary)
-        return RowMaker(rare, fit, renderer, label_row)
+    def _read_classes(
+        self, copies: Sequence[ClassRows], is_categorical: HostArray, root: Seed
+    ) -> list[RareClass]:
+        rules = Rules(bool(self.literal), bool(self.copy_binary))
+        return RareClass.read_all(copies, is_categorical, rules, root)
 
     def _plan(self, dataset: Dataset, fitted: Fitted) -> Lineage:
         """Decide the rows to add, and those to remove that are known before rendering."""

@@ -1,53 +1,79 @@
 """Reading y: its classes, their counts and their rows."""
 
 import numbers
-from collections import Counter
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fsdr_gpu._backend.devices import Array, arange, move, namespace, signed_view, to_host
-from fsdr_gpu._backend.indexing import flatnonzero, put, stable_order, take
+from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.indexing import (
+    flatnonzero,
+    put,
+    running_count,
+    stable_order,
+    take,
+    true_positions,
+)
+from fsdr_gpu._backend.reductions import column_totals
+from fsdr_gpu._backend.transfers import fetch
 
-SAMPLED_LABELS = 31
+# So many classes are found with one host wait. More need a second.
+FIRST_CLASSES = 32
 
 
 class Labels:
     """The classes of a vector `codes`. Code i stands for `names[i]`, or for itself without them.
 
-    One comparison sets the commonest label aside, so only the other rows are ever sorted.
+    One comparison sets a label aside that is probably the commonest, so only the other rows are
+    ever sorted.
     """
 
     def __init__(self, codes: Array, names: list[Any] | None = None) -> None:
-        xp = namespace(codes)
-        self.codes = codes
-        sample = to_host(codes[:: max(codes.shape[0] // SAMPLED_LABELS, 1)])
-        self._common = Counter(sample.tolist()).most_common(1)[0][0]
-        self._others = flatnonzero(codes != self._common)
-        rest = take(codes, self._others)
-        starts = [0] if rest.shape[0] else []
-        if starts and not xp.all(rest == rest[0]):
-            order = stable_order(signed_view(rest))
-            self._others, rest = take(self._others, order), take(rest, order)
-            starts += (to_host(flatnonzero(rest[1:] != rest[:-1])) + 1).tolist()
-        found = to_host(take(rest, move(np.array(starts, np.int64), rest))).tolist()
+        self.codes, n_rows = codes, codes.shape[0]
+        self._others = flatnonzero(_differs_from_common(codes, n_rows // 4))
+        n_others = self._others.shape[0]
+        if n_others == 0:
+            (self._common,), found, starts, firsts = to_host(codes[:1]).tolist(), [], [], []
+        else:
+            tested = _first_of_others(codes, self._others, n_rows // 4)
+            more = _count_unlike_first(self._others[:, None], codes, self._others)
+            (self._common,), found, firsts, (n_more,) = map(
+                np.ndarray.tolist, fetch(*tested, *more)
+            )
+            starts, found, firsts = self._sort() if n_more else ([0], found, firsts)
 
         self._spans: dict[Hashable, slice | None] = {}
+        self._firsts: dict[Hashable, int] = {}
         counts = {}
-        for code, start, stop in zip(found, starts, [*starts[1:], rest.shape[0]], strict=False):
+        for code, first, span in zip(found, firsts, pairwise([*starts, n_others]), strict=False):
             label = code if names is None else names[code]
-            self._spans[label], counts[label] = slice(start, stop), stop - start
+            self._spans[label], self._firsts[label] = slice(*span), first
+            counts[label] = span[1] - span[0]
         label = self._common if names is None else names[self._common]
-        self._spans[label], counts[label] = None, codes.shape[0] - rest.shape[0]
+        self._spans[label], counts[label] = None, n_rows - n_others
         self.counts: dict[Hashable, int] = sorted_counts(counts)
+
+    def _sort(self) -> list[list[Any]]:
+        """Sort the other rows by class. Returns where each class starts, its code and first row."""
+        self._others = take(self._others, stable_order(signed_view(take(self.codes, self._others))))
+        running, size = running_count(_is_start(self._others, self.codes)), FIRST_CLASSES
+        while True:
+            runs = fetch(*_runs(true_positions(running, size), self._others, self.codes))
+            if (n_classes := int(np.count_nonzero(runs[0] < running.shape[0]))) < size:
+                return [values[:n_classes].tolist() for values in runs]
+            size = int(running[-1]) + 1
 
     def rows(self, label: Hashable) -> Array:
         """The rows of a class, ascending."""
         span = self._spans[label]
-        if span is None:
-            return flatnonzero(self.codes == self._common)
-        return namespace(self._others).asarray(self._others[span], copy=True)
+        return flatnonzero(self.codes == self._common) if span is None else self._others[span]
+
+    def first_row(self, label: Hashable) -> int:
+        """The first row of a class."""
+        return self._firsts[label] if label in self._firsts else int(self.rows(label)[0])
 
     def numbered(self) -> Array:
         """Each row's class, as its place among the sorted labels."""
@@ -59,6 +85,43 @@ class Labels:
         runs = np.repeat([places[label] for label in others], [self.counts[key] for key in others])
         put(numbered, self._others, move(runs.astype(np.int64), numbered))
         return numbered
+
+
+def _common(codes: Array, quarter: int) -> Array:
+    """The label that at least two of three rows have, if any, as a vector of one."""
+    row = arange(1, codes) + quarter
+    agree = take(codes, row) == take(codes, 2 * row)
+    return take(codes, namespace(row).where(agree, row, 3 * row))
+
+
+@fused
+def _differs_from_common(codes: Array, quarter: int) -> Array:
+    return codes != _common(codes, quarter)
+
+
+@fused
+def _first_of_others(codes: Array, others: Array, quarter: int) -> tuple[Array, Array, Array]:
+    first = take(others, arange(1, others))
+    return _common(codes, quarter), take(codes, first), first
+
+
+@column_totals("sum")
+def _count_unlike_first(rows: Array, codes: Array, others: Array) -> tuple[Array]:
+    return (take(codes, rows) != take(codes, take(others, arange(1, others))),)
+
+
+@fused
+def _is_start(rows: Array, codes: Array) -> Array:
+    """Which of the rows, sorted by class, are the first of their class."""
+    xp, places = namespace(rows), arange(rows.shape[0], rows)
+    earlier = take(rows, xp.where(places > 0, places - 1, 0))
+    return (take(codes, rows) != take(codes, earlier)) | (places == 0)
+
+
+@fused
+def _runs(starts: Array, rows: Array, codes: Array) -> tuple[Array, Array, Array]:
+    first = take(rows, starts % rows.shape[0])
+    return starts, take(codes, first), first
 
 
 def sorted_counts(counts: dict[Any, int]) -> dict[Hashable, int]:

@@ -1,16 +1,19 @@
-"""SciPy sparse matrices and arrays. Only a rare class's used columns are ever dense."""
+"""SciPy sparse matrices and arrays."""
 
 from collections.abc import Sequence
-from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 
-from fsdr_gpu._backend.budgets import DENSE_COPIES
+from fsdr_gpu._backend.budgets import is_fitted_dense
 from fsdr_gpu._backend.devices import HOST_DEVICE, Array, to_host, total_memory
-from fsdr_gpu._backend.threads import map_pieces
+from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._backend.threads import copying_jobs, map_pieces, run_jobs
 from fsdr_gpu._containers.table import Addition, Block, Table
+
+TRIAL_ROWS = 64
 
 
 class SparseTable(Table):
@@ -33,40 +36,76 @@ class SparseTable(Table):
         return self._holding(self.matrix[to_host(rows)])
 
     def blocks(self) -> list[Block]:
-        used = np.unique(self.matrix.indices[self.matrix.data != 0]).astype(np.intp)
-        needed = DENSE_COPIES * self.n_rows * len(used) * 8
-        if needed > total_memory(self.work_device):
-            msg = (
-                f"A class of {self.n_rows:,} sparse rows uses {len(used):,} columns, and modelling "
-                f"it needs about {needed / 1e9:,.1f} GB, more than this machine has. Reduce the "
-                "columns first, for example with sklearn.decomposition.TruncatedSVD."
-            )
-            raise ValueError(msg)
-        return [Block(used, self.matrix[:, used].toarray())]
+        """The columns in use: as an array where that is about as small, or else as sparse rows."""
+        matrix = self.matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        if self.n_columns > matrix.nnz:
+            used, places = np.unique(matrix.indices, return_inverse=True)
+        else:
+            is_used = np.bincount(matrix.indices, minlength=self.n_columns) > 0
+            used, places = is_used.nonzero()[0], (is_used.cumsum() - 1).take(matrix.indices)
+        stored = matrix.data, places.astype(matrix.indices.dtype), matrix.indptr
+        matrix = scipy.sparse.csr_array(stored, shape=(self.n_rows, len(used)))
+        is_small = is_fitted_dense(self.n_rows * len(used), matrix.nnz)
+        return [
+            Block(used.astype(np.intp), matrix.toarray() if is_small else SparseRows.of(matrix))
+        ]
 
     def extended(self, additions: Sequence[Addition]) -> Self:
-        parts = [self.matrix]
-        for addition in additions:
-            parts += map_pieces(
-                partial(self._render, addition), addition.pieces(), self.work_device
-            )
-        return self._holding(scipy.sparse.vstack(parts, format="csr"))
+        self._refuse_oversized(additions)
+        pieces = [(addition, piece) for addition in additions for piece in addition.pieces()]
+        parts = map_pieces(lambda job: self._render(*job), pieces, self.work_device)
+        return self._holding(_stacked([self.matrix, *parts]))
 
     def native(self) -> Any:
         return self._type(self.matrix)
 
     def _render(self, addition: Addition, piece: slice) -> Any:
-        (block,) = addition.blocks
-        n_rows, width = piece.stop - piece.start, len(block.positions)
-        dense = np.empty((n_rows, width), self.matrix.dtype)
-        addition.write(piece, [dense])
-        cells = np.flatnonzero(dense != 0)
-        row_starts = np.arange(n_rows + 1) * width
-        index_dtype = self.matrix.indices.dtype
-        indptr = cells.searchsorted(row_starts).astype(index_dtype)
-        places = cells - row_starts[:-1].repeat(np.diff(indptr))
-        stored = (dense.take(cells), block.positions.astype(index_dtype).take(places), indptr)
-        return scipy.sparse.csr_array(stored, shape=(n_rows, self.n_columns))
+        rows, anchors = addition.sparse_rows(piece)
+        if rows is None:
+            assert isinstance(addition.parents, SparseTable)
+            return addition.parents.matrix[anchors]
+        if not rows.data.all():
+            rows.eliminate_zeros()
+        index_dtype = np.promote_types(self.matrix.indices.dtype, np.int32)
+        columns = addition.blocks[0].positions.astype(index_dtype).take(rows.indices)
+        shape = rows.shape[0], self.n_columns
+        return scipy.sparse.csr_array((rows.data, columns, rows.indptr), shape=shape)
+
+    def _refuse_oversized(self, additions: Sequence[Addition]) -> None:
+        """New rows can be denser than the table's, so where that could matter, try a few."""
+        cell_bytes, available = self.matrix.dtype.itemsize + 4, total_memory(self.work_device)
+        widest = sum(each.n_rows * len(each.blocks[0].positions) for each in additions)
+        if (self.matrix.nnz + widest) * cell_bytes <= available:
+            return
+        n_cells = self.matrix.nnz
+        for each in additions:
+            trial = self._render(each, slice(0, min(each.n_rows, TRIAL_ROWS)))
+            n_cells += each.n_rows * trial.nnz // trial.shape[0]
+        if (needed := n_cells * cell_bytes) > available:
+            msg = (
+                f"The output would store about {n_cells:,} values in {needed / 1e9:,.1f} GB, "
+                f"but this process may use {available / 1e9:,.1f} GB. Ask for fewer rows with "
+                "sampling_strategy, or call fit and then iter_batches."
+            )
+            raise ValueError(msg)
 
     def _holding(self, matrix: Any) -> Self:
         return self._with(matrix=matrix, n_rows=matrix.shape[0])
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    """`vstack` for CSR matrices, with the copying shared among threads."""
+    first, n_stored = parts[0], [0, *accumulate(part.nnz for part in parts)]
+    index_dtype = np.result_type(first.indices, np.min_scalar_type(-n_stored[-1] - 1))
+    data, columns = np.empty(n_stored[-1], first.dtype), np.empty(n_stored[-1], index_dtype)
+    jobs, row_ends = [], [np.zeros(1, index_dtype)]
+    for part, start in zip(parts, n_stored, strict=False):
+        jobs += copying_jobs(part.data[: part.nnz], data[start:])
+        jobs += copying_jobs(part.indices[: part.nnz], columns[start:])
+        row_ends.append(part.indptr[1:].astype(index_dtype) + start)
+    run_jobs(jobs, data)
+    row_starts = np.concatenate(row_ends)
+    shape = len(row_starts) - 1, first.shape[1]
+    return scipy.sparse.csr_array((data, columns, row_starts), shape=shape)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from fsdr_gpu._backend.devices import Array, Device, HostArray
 
 
@@ -77,6 +79,13 @@ class Addition(ABC):
     @abstractmethod
     def write(self, piece: slice, outs: Sequence[Array]) -> Array:
         """Write a piece's finished cells into one matrix per block, and return its anchors."""
+
+    def sparse_rows(self, piece: slice) -> tuple[Any, Array]:
+        """For a sparse table: a piece in its block's columns, and its anchors.
+
+        The piece is a CSR matrix, or None if its rows are just their anchors.
+        """
+        return None, np.zeros(piece.stop - piece.start, np.intp)
 
 
 class Repeats(Addition):

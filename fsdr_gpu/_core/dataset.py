@@ -7,12 +7,11 @@ from typing import Any
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
 from fsdr_gpu._backend.indexing import take
-from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._containers.labels import Labels
 from fsdr_gpu._containers.reading import categorical_mask, read_table
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
-from fsdr_gpu._core.rare_class import RareClass
+from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._features.table_geometry import TableGeometry
 
 
@@ -48,10 +47,12 @@ class Dataset:
         with active_device(self.targets.table.work_device):
             return move(self.labels.rows(label), self.table.work_device)
 
-    def read_class(self, label: Hashable, root: Seed, rows: Array | None = None) -> RareClass:
-        """Copy out a class, or the given rows of it."""
-        rows = self.rows(label) if rows is None else rows
-        return RareClass.read(label, self.table.take(rows), rows, self.is_categorical, root)
+    def copy_class(self, label: Hashable) -> ClassRows:
+        """Copy out the rows of a class."""
+        rows = self.rows(label)
+        with active_device(self.targets.table.work_device):
+            first_row = self.labels.first_row(label)
+        return ClassRows(label, self.table.take(rows), rows, first_row)
 
     @cached_property
     def geometry(self) -> TableGeometry:

@@ -10,7 +10,7 @@ from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.reports import Provenance
 from fsdr_gpu._core.row_maker import RowMaker
-from fsdr_gpu._render.renderer import NewRows
+from fsdr_gpu._render.new_rows import NewRows
 
 
 @dataclass

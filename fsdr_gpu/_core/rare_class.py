@@ -3,19 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsdr_gpu._algorithm.plan import Planner
 from fsdr_gpu._backend.budgets import is_fitted_on_host
 from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, arange
 from fsdr_gpu._backend.random import Seed, Stream
-from fsdr_gpu._backend.transfers import move_fields
+from fsdr_gpu._backend.transfers import fetch_fields
 from fsdr_gpu._containers.table import Block, Table
 from fsdr_gpu._features.columns import read_columns
 from fsdr_gpu._features.geometry import ClassGeometry, refuse_unusable_values
+from fsdr_gpu._features.kinds import Rules
 
 # The branches of a class's seed.
 FIT, SEARCH, DRAW, CLEAN = range(4)
+
+
+class ClassRows(NamedTuple):
+    """A copy of some rows of one class, and which input rows they are."""
+
+    label: Hashable
+    table: Table
+    indices: Array
+    first_row: int
 
 
 @dataclass(frozen=True)
@@ -31,19 +41,29 @@ class RareClass:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(
-        cls, label: Hashable, table: Table, indices: Array, is_categorical: HostArray, root: Seed
-    ) -> "RareClass":
-        """Measure the columns of `table`, which holds the input rows `indices`."""
-        readable = blocks = table.blocks()
-        device = table.work_device
-        if is_fitted_on_host(table.n_rows, table.n_columns):
-            readable, device = [move_fields(block, HOST_DEVICE) for block in blocks], HOST_DEVICE
-        columns = read_columns(readable, is_categorical)
-        refuse_unusable_values(columns, table, label, indices)
-        geometry = ClassGeometry.of(columns, table.n_rows, device)
-        # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
-        return cls(label, table, blocks, indices, geometry, root.child(int(indices[0])))
+    def read_all(
+        cls, copies: Sequence[ClassRows], is_categorical: HostArray, rules: Rules, root: Seed
+    ) -> list["RareClass"]:
+        """Measure the columns of each class. The small ones cross to the host together."""
+        blocks = [copy.table.blocks() for copy in copies]
+        is_small = [is_fitted_on_host(copy.table.n_rows, copy.table.n_columns) for copy in copies]
+        crossing = [
+            block for own, small in zip(blocks, is_small, strict=True) if small for block in own
+        ]
+        fetched = iter(fetch_fields(crossing))
+        classes = []
+        for (label, table, indices, first_row), own, small in zip(
+            copies, blocks, is_small, strict=True
+        ):
+            columns = read_columns(
+                [next(fetched) for _ in own] if small else own, is_categorical, tally=True
+            )
+            refuse_unusable_values(columns, table, label, indices)
+            device = HOST_DEVICE if small else table.work_device
+            geometry = ClassGeometry.of(columns, rules, table.n_rows, device)
+            # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
+            classes.append(cls(label, table, own, indices, geometry, root.child(first_row)))
+        return classes
 
     def every_row(self) -> Array:
         """The row numbers 0, 1, ... of the class, where its geometry is."""

@@ -11,7 +11,8 @@ from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets
 from fsdr_gpu._core.rare_class import DRAW, SEARCH, ClassFit, RareClass
-from fsdr_gpu._render.renderer import NewRows, Renderer
+from fsdr_gpu._render.new_rows import NewRows, Renderer
+from fsdr_gpu._render.points import Points
 
 
 @dataclass
@@ -25,6 +26,16 @@ class RowMaker:
     _planner: Planner | None = None
     _n_planned: int = 0  # rows drawn from `_planner` so far
     _n_calls: int = 0
+
+    @classmethod
+    def of(cls, rare: RareClass, fit: ClassFit, label_row: Targets) -> "RowMaker":
+        """Prepare a fitted class for rendering."""
+        points = Points.of(
+            rare.geometry, fit.extra_points, fit.extra_rows is None, fit.extrapolates
+        )
+        return cls(
+            rare, fit, Renderer.of(rare.table, rare.blocks, rare.geometry, points), label_row
+        )
 
     def new_rows(self, n_rows: int) -> NewRows:
         """The next `n_rows` of this class's stream."""
@@ -65,7 +76,7 @@ class RowMaker:
         if self.renderer.only_copies:
             return [
                 f"Class {label!r} has nothing to interpolate: each of its columns is "
-                "categorical, constant or holds only 0 and 1. Its new rows are copies."
+                "categorical, constant or holds only two values. Its new rows are copies."
             ]
         return self.rare.warnings
 

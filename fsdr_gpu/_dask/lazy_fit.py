@@ -10,18 +10,19 @@ import dask
 import numpy as np
 
 from fsdr_gpu._backend.budgets import COPIES_IN_A_FIT, PARTITION_BYTES, slices
+from fsdr_gpu._backend.devices import HostArray
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._containers.labels import sorted_counts
 from fsdr_gpu._containers.reading import categorical_mask, read_table
 from fsdr_gpu._containers.targets import Targets, reordered_index
 from fsdr_gpu._core.dataset import refuse_bad_shapes
 from fsdr_gpu._core.fitted import Fitted
-from fsdr_gpu._core.rare_class import RareClass
+from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._dask import tasks
 from fsdr_gpu._dask.partitions import Lazy, Partitions, aligned_frames, worker_memory
 
-FitClass = Callable[[RareClass, Targets], RowMaker]
+FitClass = Callable[[ClassRows, Targets, HostArray, Seed], RowMaker]
 # Partitions share one search for partners until they have drawn this often per row of the class.
 DRAWS_PER_SEARCH = 32
 

@@ -13,7 +13,7 @@ from fsdr_gpu._backend.threads import working_on
 from fsdr_gpu._containers.pandas_frames import PandasTable
 from fsdr_gpu._containers.reading import read_table
 from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
-from fsdr_gpu._core.rare_class import RareClass
+from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._core.row_maker import RowMaker, new_rows_alone
 from fsdr_gpu._dask.partitions import index_gap, rows_of, stack
 
@@ -62,7 +62,7 @@ def fit(
     label: Hashable,
     picks: Sequence[Any],
     starts: Sequence[int],
-    fit_class: Callable[[RareClass, Targets], RowMaker],
+    fit_class: Callable[..., RowMaker],
     is_categorical: HostArray,
     root: Seed,
 ) -> RowMaker:
@@ -72,8 +72,8 @@ def fit(
     parents = read_table(stack(parts))
     with working_on(parents.work_device):
         rows = move(np.concatenate(indices), parents.work_device)
-        rare = RareClass.read(label, parents, rows, is_categorical, root)
-        return fit_class(rare, Targets.read(examples[0]))
+        copy = ClassRows(label, parents, rows, int(indices[0][0]))
+        return fit_class(copy, Targets.read(examples[0]), is_categorical, root)
 
 
 def notes(maker: RowMaker) -> tuple[list[str], HostArray]:

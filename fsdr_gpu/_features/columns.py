@@ -1,8 +1,9 @@
-"""Numeric columns of any dtype as floats, with the facts that decide each column's kind."""
+"""Numeric columns of any dtype as floats, with a survey of their values."""
 
 import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from fsdr_gpu._backend.devices import (
 from fsdr_gpu._backend.indexing import concat, row_major, take_columns
 from fsdr_gpu._backend.reductions import reduce_columns
 from fsdr_gpu._containers.table import Block
+from fsdr_gpu._features.survey import Survey, survey
 
 # Integers beyond this are held as offsets from their column's minimum, to keep their last digits.
 LARGEST_PLAIN_INTEGER = 2**20
@@ -35,36 +37,34 @@ class Columns:
     places: HostArray  # in that block
     positions: HostArray  # in the table
     values: Array  # float, NaN where missing, minus `origin`
-    low: HostArray  # least and greatest of `values`; NaN for a column with no observed cell
-    high: HostArray
-    has_missing: bool
+    survey: Survey  # of `values`
     integer_limits: tuple[int, int] | None = None  # of the dtype; None for floats
     origin: tuple[int, ...] | None = None
 
-    def origin_as_floats(self) -> HostArray:
-        """What to add to `values` to get the input's units."""
-        return np.array(self.origin or [0] * len(self.places), dtype=np.float64)
+    @cached_property
+    def varying(self) -> HostArray:
+        """The places in `values` of the columns that are not constant."""
+        return (self.survey.high > self.survey.low).nonzero()[0]
 
-    def is_binary(self) -> HostArray:
-        """Which columns hold both 0 and 1, and nothing else."""
-        is_binary = (self.low == 0) & (self.high == 1)
-        if self.origin is not None:
-            is_binary &= self.origin_as_floats() == 0
-        if self.integer_limits is None and is_binary.any():
-            xp = namespace(self.values)
-            cells = take_columns(self.values, np.flatnonzero(is_binary))
-            between = xp.astype((cells > 0) & (cells < 1), cells.dtype)
-            is_binary[is_binary] = to_host(reduce_columns("max", between)) == 0
-        return is_binary
+    def zero(self) -> HostArray:
+        """What the input's 0 is in `values`."""
+        return np.zeros(len(self.places)) if self.origin is None else -np.array(self.origin, float)
 
 
-def read_columns(blocks: Sequence[Block], is_categorical: HostArray) -> list[Columns]:
-    """The numeric columns of `blocks` that are not marked as categorical."""
+def read_columns(
+    blocks: Sequence[Block], is_categorical: HostArray, *, tally: bool = False
+) -> list[Columns]:
+    """The numeric columns of `blocks` that are not marked as categorical.
+
+    Without `tally`, their surveys have only the extremes.
+    """
     found = []
     for number, block in enumerate(blocks):
         wanted = (~is_categorical[block.positions]).nonzero()[0]
         for places, cells, missing in _typed_cells(block, wanted):
-            found.append(_as_floats(number, places, block.positions[places], cells, missing))
+            found.append(
+                Columns(number, places, block.positions[places], *_as_floats(cells, missing, tally))
+            )
     return found
 
 
@@ -114,9 +114,8 @@ def _object_numbers(column: HostArray) -> tuple[HostArray, HostArray] | None:
     return cells, missing
 
 
-def _as_floats(
-    block: int, places: HostArray, positions: HostArray, cells: Array, missing: Array | None
-) -> Columns:
+def _as_floats(cells: Array, missing: Array | None, tally: bool) -> tuple[Array, Survey, Any, Any]:
+    """The last four fields of `Columns`."""
     xp = namespace(cells)
     limits = integer_limits(cells)
     is_narrow = limits is None and xp.finfo(cells.dtype).bits <= 32
@@ -127,13 +126,12 @@ def _as_floats(
         return values if missing is None else xp.where(missing, xp.nan, values)
 
     values, origin = floats(cells), None
-    low, high, has_missing = _extremes(values)
-    is_large = np.fmax(-low, high) > LARGEST_PLAIN_INTEGER
-    if limits is not None and is_large.any():
+    found = survey(values, 0.0 if tally else None)
+    if limits and (is_large := np.fmax(-found.low, found.high) > LARGEST_PLAIN_INTEGER).any():
         origin = _origin(cells, missing, limits, is_large)
         values = floats(xp.astype(cells, xp.int64) - move(wrapped(origin), cells))
-        low, high, _ = _extremes(values)
-    return Columns(block, places, positions, values, low, high, has_missing, limits, origin)
+        found = survey(values, move(-np.array(origin, float), values) if tally else None)
+    return values, found, limits, origin
 
 
 def integer_limits(cells: Array) -> tuple[int, int] | None:
@@ -150,23 +148,6 @@ def integer_limits(cells: Array) -> tuple[int, int] | None:
 def wrapped(integers: Sequence[int]) -> HostArray:
     """Integers modulo 2**64, as int64. Sums and differences of 64-bit values stay right there."""
     return np.array([value % 2**64 for value in integers], dtype=np.uint64).view(np.int64)
-
-
-def _extremes(values: Array) -> tuple[HostArray, HostArray, bool]:
-    """Each column's least and greatest observed value, and whether any cell is NaN."""
-    xp = namespace(values)
-
-    def measure(for_min: Array, for_max: Array) -> Any:
-        both = xp.concat([reduce_columns("min", for_min), reduce_columns("max", for_max)])
-        return to_host(both).astype(np.float64).reshape(2, -1)
-
-    low, high = measure(values, values)
-    if not np.isnan(low).any():
-        return low, high, False
-    missing = xp.isnan(values)
-    low, high = measure(xp.where(missing, xp.inf, values), xp.where(missing, -xp.inf, values))
-    is_empty = low > high
-    return np.where(is_empty, np.nan, low), np.where(is_empty, np.nan, high), True
 
 
 def _origin(

@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from fsdr_gpu._algorithm.moments import Moments
+from fsdr_gpu._algorithm.fsdr import ClassCells
+from fsdr_gpu._algorithm.moments import with_means
 from fsdr_gpu._backend.devices import (
     Array,
     Device,
@@ -17,8 +19,10 @@ from fsdr_gpu._backend.devices import (
     widest_float,
 )
 from fsdr_gpu._backend.indexing import put_columns, take_columns
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._features.columns import Columns, side_by_side
+from fsdr_gpu._features.kinds import Kinds, Rules, free_cells
 
 # Spreads whose squares, summed over any realistic table, neither overflow nor vanish.
 FLOAT32_SPREADS = (1e-12, 1e12)
@@ -32,29 +36,81 @@ class ClassGeometry:
     values: Array  # (n_rows, n_varying), NaN where missing
     positions: HostArray  # of those columns in the table
     columns: Sequence[Columns]  # all numeric columns, constant ones included
+    kinds: Sequence[Kinds]  # of each group of `columns`
+    rules: Rules
     has_missing: bool
 
     @classmethod
-    def of(cls, columns: Sequence[Columns], n_rows: int, device: Device) -> "ClassGeometry":
-        """Gather the varying columns."""
-        varying = [(group, (group.high > group.low).nonzero()[0]) for group in columns]
-        varying = [(group, places) for group, places in varying if len(places)]
+    def of(
+        cls, columns: Sequence[Columns], rules: Rules, n_rows: int, device: Device
+    ) -> "ClassGeometry":
+        """Gather the varying columns, and decide the kinds of all."""
+        varying = [(group, group.varying) for group in columns if len(group.varying)]
         parts = [(group.positions[at], take_columns(group.values, at)) for group, at in varying]
         dtype = distance_dtype([group for group, _ in varying], device)
         positions, values = side_by_side(parts, n_rows, dtype, device)
-        return cls(values, positions, columns, any(group.has_missing for group in columns))
+        kinds = [Kinds.of(group, rules) for group in columns]
+        has_missing = any(group.survey.has_missing for group in columns)
+        return cls(values, positions, columns, kinds, rules, has_missing)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether `values` is float32."""
+        return self.values.dtype == namespace(self.values).float32
+
+    @cached_property
+    def cells(self) -> ClassCells:
+        """The rows as FSDR-SMOTE judges them. The published method sets no copied cell apart."""
+        free = self.values if self.rules.literal else self.free(self.values)
+        return ClassCells(self.values, free, self.has_missing)
+
+    def free(self, points: Array) -> Array:
+        """`points` with NaN in each cell that holds a value which is copied, never blended."""
+        return free_cells(points, self._joined([kinds.copied_values for kinds in self.kinds], 3))
+
+    @property
+    def needs_clipping(self) -> bool:
+        """Whether a mean can round to a value past its cells. One measured from a cell cannot."""
+        return self.cells.has_gaps or isinstance(self.values, SparseRows)
+
+    def within_range(self, points: Array) -> Array:
+        """`points` with each value that rounding carried past its column's range put back."""
+        xp, surveys = namespace(points), [group.survey for group in self.columns]
+        bounds = self._joined([np.array([survey.low, survey.high]) for survey in surveys], 2)
+        bounds = xp.astype(move(bounds, points), points.dtype)
+        return xp.minimum(xp.maximum(points, bounds[0, :]), bounds[1, :])
+
+    def row_cells(self) -> int:
+        """How many cells of a typical new row are more than a copied zero."""
+        n_zeros = 0
+        for group, kinds in zip(self.columns, self.kinds, strict=True):
+            is_copied = (kinds.copied_values == group.zero()).any(axis=0)
+            n_zeros += int(group.survey.n_holding[2] @ is_copied)
+        return len(self.positions) - n_zeros // self.values.shape[0]
 
     def filled(self) -> Array:
-        """`values` with the column's mean in each missing cell."""
-        return with_means(self.values) if self.has_missing else self.values
+        """`values` with the column's mean in each missing cell, as an array or a CSR matrix."""
+        filled = with_means(self.values) if self.has_missing else self.values
+        return filled.tocsr() if isinstance(filled, SparseRows) else filled
+
+    def _joined(self, tables: Sequence[HostArray], height: int) -> HostArray:
+        """Tables with a column for each of a group's, as one with the columns of `values`."""
+        if len(tables) == 1:
+            return take_columns(tables[0], self.columns[0].varying)
+        joined = np.empty((height, len(self.positions)))
+        for group, table in zip(self.columns, tables, strict=True):
+            at = group.varying
+            joined[:, self.positions.searchsorted(group.positions[at])] = table[:, at]
+        return joined
 
     def in_input_units(self, points: Array) -> tuple[HostArray, Array]:
         """The positions of all numeric columns, and `points` with a value in each of them."""
+        points = points.toarray() if isinstance(points, SparseRows) else points
         xp = namespace(points)
         positions, origin = origins(self.columns)
         constant = np.zeros(len(positions))
         for group in self.columns:
-            constant[positions.searchsorted(group.positions)] = np.nan_to_num(group.low)
+            constant[positions.searchsorted(group.positions)] = np.nan_to_num(group.survey.low)
         dtype = widest_float(points) if origin.any() else points.dtype
         full = xp.empty((points.shape[0], len(positions)), dtype=dtype, device=points.device)
         full[...] = xp.astype(move(constant, points), dtype)
@@ -74,7 +130,7 @@ def refuse_unusable_values(
             continue
         place = int(unusable.argmax())
         column = table.describe_column(group.positions[place])
-        infinite = np.isinf(to_host(group.values[:, place]))
+        infinite = np.isinf(to_host(take_columns(group.values, np.array([place])))[:, 0])
         if infinite.any():
             row = int(indices[int(infinite.argmax())])
             msg = (
@@ -83,8 +139,8 @@ def refuse_unusable_values(
             )
         else:
             msg = (
-                f"In class {label!r}, column {column} runs from {group.low[place]:g} to "
-                f"{group.high[place]:g}. Distances need values within {spreads[1]:g} and a "
+                f"In class {label!r}, column {column} runs from {group.survey.low[place]:g} to "
+                f"{group.survey.high[place]:g}. Distances need values within {spreads[1]:g} and a "
                 f"spread of {spreads[0]:g} or more: rescale the column, or list it in "
                 "categorical_features to have it copied."
             )
@@ -100,17 +156,12 @@ def distance_dtype(columns: Sequence[Columns], device: Device) -> DType:
 
 def out_of(spreads: tuple[float, float], group: Columns) -> HostArray:
     """Which columns vary by less than `spreads[0]`, or hold a value beyond `spreads[1]`."""
-    is_narrow = (group.high > group.low) & (group.high < group.low + spreads[0])
-    return is_narrow | (np.maximum(group.high, -group.low) > spreads[1])
+    low, high = group.survey.low, group.survey.high
+    return ((high > low) & (high < low + spreads[0])) | (np.maximum(high, -low) > spreads[1])
 
 
 def origins(columns: Sequence[Columns]) -> tuple[HostArray, HostArray]:
     """The ascending positions of `columns`, and their origins."""
-    parts = [(group.positions, group.origin_as_floats()[None, :]) for group in columns]
+    parts = [(group.positions, -group.zero()[None, :]) for group in columns]
     positions, origin = side_by_side(parts, 1, np.float64, np.empty(0))
     return positions, origin[0]
-
-
-def with_means(values: Array) -> Array:
-    """`values` with the column's mean in each missing cell."""
-    return Moments(values, has_missing=True).filled(values)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from fsdr_gpu._algorithm.moments import with_means
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, put_columns, take, take_columns
 from fsdr_gpu._containers.sparse import SparseTable
@@ -17,7 +18,6 @@ from fsdr_gpu._features.geometry import (
     distance_dtype,
     origins,
     out_of,
-    with_means,
 )
 
 
@@ -51,7 +51,7 @@ class TableGeometry:
             # Values whose squares overflow are as far from every row as infinite ones.
             rows = flatnonzero(~xp.any(xp.abs(values) > FLOAT64_SPREADS[1], axis=1))
             values = take(values, rows)
-        has_missing = any(group.has_missing for group in columns)
+        has_missing = any(group.survey.has_missing for group in columns)
         filled = with_means(values) if has_missing else values
         return cls(filled, values, rows, positions, origins(columns)[1])
 

@@ -1,138 +1,109 @@
-"""New cells for columns of one numeric dtype."""
+"""New cells for columns of one numeric dtype.
 
-from dataclasses import dataclass
+A cell that is missing or copied is a *gap*, and holds NaN. A new row has its anchor's cell where
+the anchor has a gap, and another parent's gap takes the anchor's value.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Plan
-from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, dtype_kind, move, namespace
-from fsdr_gpu._backend.indexing import concat, interpolate, put_columns, take, take_columns
-from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._features.columns import Columns, wrapped
-from fsdr_gpu._features.geometry import ClassGeometry
+from fsdr_gpu._backend.cells import along_rows, fill_nan, lerp, write_cells
+from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace
+from fsdr_gpu._backend.indexing import put_columns, take, take_columns
+from fsdr_gpu._backend.transfers import move_fields
+from fsdr_gpu._containers.table import Block
+from fsdr_gpu._features.columns import Columns
+from fsdr_gpu._features.kinds import Kinds
+from fsdr_gpu._render.points import Points
+from fsdr_gpu._render.rounding import Rounding, offsets_from, to_dtype
+
+# Blending copied columns in vain is quicker than scattering the others, unless those are this few.
+LEAST_BLENDED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The arrays from which a plan's cells are blended."""
+
+    points: Array
+    cells: Array | None  # the class's own values, to put in place of the anchor's gaps
+    rounding: Rounding | None
+    steps_with_gaps: tuple[bool, ...]  # whether a step's target can have a gap that matters
+
+    def rows(self, plan: Plan, draws: Array | None) -> Array:
+        """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
+        rows = anchors = take(self.points, plan.anchor)
+        for (target, fraction), has_gaps in zip(plan.steps, self.steps_with_gaps, strict=False):
+            ahead = take(self.points, target)
+            ahead = fill_nan(ahead, anchors) if has_gaps else ahead
+            rows = lerp(rows, ahead, along_rows(fraction, rows))
+        if self.rounding is not None:
+            rows = self.rounding.apply(rows, along_rows(draws, rows))
+        return rows if self.cells is None else fill_nan(rows, take(self.cells, plan.anchor))
 
 
 @dataclass(frozen=True)
 class Interpolator:
-    """Turns plans into the interpolated columns of a block."""
+    """Writes the blended columns of one group into their block."""
 
-    places: tuple[int, ...]  # of those columns in the block
-    points: Array  # the class's rows and the extra points, in those columns
-    has_missing: bool
-    is_bool: bool = False
-    bounds: Array | None = None  # for integers: (2, n_columns), the least and greatest offset
-    origin: Array | None = None  # for large integers: what the offsets are from
+    blend: Blend
+    group: Columns
+    chosen: HostArray | None  # the places in `group` that it writes; None for the whole block
+    exact_range: HostArray | None = None  # of floats with more digits than the blend has
 
     @classmethod
     def of(
-        cls,
-        group: Columns,
-        chosen: HostArray,
-        geometry: ClassGeometry,
-        extra_points: Array | None,
-        device: Device,
-        *,
-        extrapolates: bool,
+        cls, group: Columns, kinds: Kinds, block: Block, points: Points, device: Device
     ) -> "Interpolator":
-        """An interpolator for the columns of `group` at the places `chosen`, on `device`."""
-        xp = namespace(geometry.values)
-        in_geometry = geometry.positions.searchsorted(group.positions[chosen])
-        parts = [geometry.values] if extra_points is None else [geometry.values, extra_points]
-        points = concat([take_columns(part, in_geometry) for part in parts])
-        has_missing = group.has_missing or (extrapolates and bool(xp.any(xp.isnan(points))))
-        points = move(points, device)  # this can narrow them, and the bounds follow their dtype
-        places = tuple(group.places[chosen].tolist())
-        if group.integer_limits is None:
-            return cls(places, points, has_missing)
-        origin = [0] * len(chosen) if group.origin is None else [group.origin[i] for i in chosen]
-        dtype = np.float32 if points.dtype == namespace(points).float32 else np.float64
-        bounds = _offset_bounds(group, chosen, origin, dtype, extrapolates)
-        return cls(
-            places,
-            points,
-            has_missing,
-            is_bool=group.integer_limits == (0, 1),
-            bounds=move(bounds, points),
-            origin=move(wrapped(origin), points) if any(origin) else None,
+        """An interpolator that works on `device`."""
+        chosen = kinds.is_blended.nonzero()[0]
+        is_whole_block = _floats_can_stand_for(block, group, points)
+        is_whole_block &= len(chosen) >= LEAST_BLENDED_SHARE * len(group.places)
+        written = np.arange(len(group.places)) if is_whole_block else chosen
+        matrix, cells = points.in_columns(group.positions[written]), None
+        has_copies = not np.isnan(kinds.copied_values[:, chosen]).all()
+        has_gaps = has_copies or group.survey.has_missing
+        if is_whole_block and (has_gaps or len(chosen) < len(written)):
+            cells = namespace(matrix).astype(group.values, matrix.dtype, copy=False)
+        # A centre has a value wherever one of its rows has, but a row of another class need not.
+        steps = (
+            (True, True) if points.are_foreign else (has_gaps, has_gaps and points.extra is None)
         )
+        blend = move_fields(Blend(matrix, cells, None, steps), device)
+        is_single = blend.points.dtype == namespace(device).float32
+        dtype = np.float32 if is_single else np.float64
+        if rounding := Rounding.of(group, kinds, written, dtype, points.extrapolates):
+            blend = replace(blend, rounding=move_fields(rounding, device))
+        exact_range = None
+        if block.cells.dtype == np.longdouble != np.float64 and not points.extrapolates:
+            own = block.cells[:, group.places[chosen]]
+            exact_range = np.array([np.fmin.reduce(own), np.fmax.reduce(own)])
+        return cls(blend, group, None if is_whole_block else chosen, exact_range)
 
-    def fills(self, out: Array) -> bool:
-        """Whether the blended values are all of `out`, in its own dtype."""
-        is_whole = len(self.places) == out.shape[1]
-        return is_whole and not self.has_missing and self.points.dtype == out.dtype
-
-    def write(self, plan: Plan, stream: Stream, out: Array) -> None:
-        """Write into `out`, which holds the anchors' cells unless this interpolator `fills` it."""
-        if self.fills(out):
-            interpolate(self.points, plan.anchor, plan.steps, out)
+    def write(self, plan: Plan, draws: Array | None, out: Array) -> None:
+        """Write into `out`, which holds the anchors' cells unless the whole block is written."""
+        if self.chosen is None:
+            write_cells(Blend.rows, (self.blend, plan, draws), out)
             return
-        xp = namespace(self.points)
-        places = np.array(self.places)
-        values = self._blend_observed(plan) if self.has_missing else self._blend(plan)
-        missing = xp.isnan(values) if self.has_missing else None
-        if self.bounds is not None:
-            values = self._round(
-                values if missing is None else xp.where(missing, 0, values), stream
-            )
-        values = _convert(values, out)
-        if missing is not None:
-            values = xp.where(missing, take_columns(out, places), values)
-        put_columns(out, places, values)
-
-    def _blend(self, plan: Plan) -> Array:
-        xp, shape = namespace(self.points), (plan.anchor.shape[0], len(self.places))
-        values = xp.empty(shape, dtype=self.points.dtype, device=self.points.device)
-        interpolate(self.points, plan.anchor, plan.steps, values)
-        return values
-
-    def _blend_observed(self, plan: Plan) -> Array:
-        """Blend with the anchor's value in each missing cell of another parent."""
-        xp = namespace(self.points)
-        values = anchors = take(self.points, plan.anchor)
-        for target, fraction in plan.steps:
-            ahead = take(self.points, target)
-            values = values + fraction[:, None] * (
-                xp.where(xp.isnan(ahead), anchors, ahead) - values
-            )
-        return values
-
-    def _round(self, values: Array, stream: Stream) -> Array:
-        """Round up with odds equal to the fractional part, which adds no bias."""
-        assert self.bounds is not None
-        xp = namespace(values)
-        whole = xp.floor(values)
-        values -= whole
-        whole += xp.astype(
-            stream.uniform(values.shape[0], xp.float32)[:, None] < values, whole.dtype
+        values, places = self.blend.rows(plan, draws), self.group.places[self.chosen]
+        xp, origin = namespace(values), offsets_from(self.group, self.chosen)
+        if not any(self.blend.steps_with_gaps):
+            cells = to_dtype(values, out, self.group, origin)
+        else:
+            cells = to_dtype(fill_nan(values, 0.0), out, self.group, origin)
+            cells = xp.where(xp.isnan(values), take_columns(out, places), cells)
+        put_columns(
+            out, places, cells if self.exact_range is None else cells.clip(*self.exact_range)
         )
-        whole = xp.minimum(xp.maximum(whole, self.bounds[0, :]), self.bounds[1, :])
-        integers = xp.astype(whole, xp.bool if self.is_bool else xp.int64)
-        if self.origin is not None:
-            integers += self.origin
-        return integers
 
 
-def _convert(values: Array, out: Array) -> Array:
-    """`values` in the dtype of `out`; an extrapolated float saturates rather than overflows."""
-    xp = namespace(values)
-    if values.dtype == out.dtype:
-        return values
-    if dtype_kind(out) == "f" and xp.finfo(out.dtype).bits < xp.finfo(values.dtype).bits:
-        largest = float(xp.finfo(out.dtype).max)
-        values = xp.clip(values, -largest, largest)
-    return xp.astype(values, out.dtype)
-
-
-def _offset_bounds(
-    group: Columns, chosen: HostArray, origin: list[int], dtype: DType, extrapolates: bool
-) -> HostArray:
-    """Floats that bound the offsets: by the class's range, or to extrapolate by the dtype's."""
-    assert group.integer_limits is not None
-    if extrapolates:
-        exact = [[limit - start for start in origin] for limit in group.integer_limits]
-        bounds = np.array(exact, dtype=np.float64).clip(-(2.0**63), 2.0**63).astype(dtype)
-    else:
-        bounds = np.array([group.low[chosen], group.high[chosen]], dtype=dtype)
-    # Past the last exact integer a bound may have been rounded outward; its neighbour is inside.
-    is_inexact = np.abs(bounds) >= 2 / np.finfo(dtype).eps
-    return np.where(is_inexact, np.nextafter(bounds, 0), bounds)
+def _floats_can_stand_for(block: Block, group: Columns, points: Points) -> bool:
+    """Whether the group is its whole block, and a plain cast turns its floats back into cells."""
+    if len(group.places) < len(block.positions) or group.origin or block.missing is not None:
+        return False
+    if dtype_kind(block.cells) != "f":
+        return dtype_kind(block.cells) != "O"
+    bits, blended_bits = (namespace(x).finfo(x.dtype).bits for x in (block.cells, points.matrix))
+    return bits == blended_bits or (bits < blended_bits and not points.extrapolates)

@@ -7,14 +7,18 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from fsdr_gpu._algorithm.clusters import number_clusters
-from fsdr_gpu._algorithm.fsdr import RowRoles, TrianglePlanner, assign_roles
+from fsdr_gpu._algorithm.clusters import Labelling
+from fsdr_gpu._algorithm.fsdr import RowRoles, Settings, assign_roles
 from fsdr_gpu._algorithm.kmeans import auto_cluster_count, kmeans
 from fsdr_gpu._algorithm.partners import find_partners
-from fsdr_gpu._backend.devices import Array, namespace
+from fsdr_gpu._algorithm.triangles import TrianglePlanner
+from fsdr_gpu._backend.budgets import COPIES_IN_A_FIT
+from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.devices import Array, namespace, total_memory
 from fsdr_gpu._backend.estimators import cluster_labels, cuml_kmeans
-from fsdr_gpu._backend.indexing import flatnonzero, put_columns
+from fsdr_gpu._backend.indexing import all_but, put_columns, take
 from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._base.classwise import ClasswiseSampler
 from fsdr_gpu._core.parameters import (
     COUNT,
@@ -100,35 +104,45 @@ class FSDRSMOTE(ClasswiseSampler):
     standardize: Flag = False
 
     def _learn_class(self, rare: RareClass) -> ClassFit:
-        roles = assign_roles(
-            rare.geometry.values,
-            partial(self._cluster, rare),
-            has_missing=rare.geometry.has_missing,
-            iqr_factor=float(self.iqr_factor),
-            std_factor=float(self.std_factor),
-            standardize=self.standardize,
-        )
-        return _TriangleFit(roles, rare, self.drop_noise, self.extrapolate)
+        factors = float(self.iqr_factor), float(self.std_factor)
+        settings = Settings(*factors, bool(self.standardize), bool(self.literal))
+        roles = assign_roles(rare.geometry.cells, partial(self._cluster, rare), settings)
+        return _TriangleFit(roles, rare, bool(self.drop_noise), bool(self.extrapolate))
 
-    def _cluster(
-        self, rare: RareClass, kept: Array, centred: Array, scale: Array | None
-    ) -> tuple[Array, int]:
+    def _cluster(self, rare: RareClass, kept: Array, centred: Array, is_scaled: bool) -> Labelling:
         (n_rows, n_varying), seed = kept.shape, rare.seed.child(FIT)
         is_auto = isinstance(self.n_clusters, str)
         wanted = auto_cluster_count(n_rows) if is_auto else int(self.n_clusters)
         n_clusters = min(wanted, n_rows) if n_varying else 1
+        _refuse_oversized(rare, n_clusters if self.clusterer is None else n_rows)
         if self.clusterer is None or n_rows == 1 or n_varying == 0:
-            return kmeans(centred, n_clusters, seed.stream(kept)), n_clusters
+            return Labelling(kmeans(centred, n_clusters, seed.stream(kept)), n_clusters, n_clusters)
         if isinstance(self.clusterer, str):
-            return cluster_labels(cuml_kmeans(n_clusters, seed), centred), n_clusters
+            labels = cluster_labels(cuml_kmeans(n_clusters, seed), centred)
+            return Labelling(labels, n_clusters, n_clusters)
         # The user's own units give meaning to an estimator's radius or starting centres.
-        _, rows = rare.geometry.in_input_units(kept if scale is None else centred)
+        _, rows = rare.geometry.in_input_units(centred if is_scaled else kept)
         try:
             labels = cluster_labels(seeded_clone(self.clusterer, seed), rows)
         except ValueError as error:
             msg = f"The clusterer failed on the {n_rows} kept rows of class {rare.label!r}: {error}"
             raise ValueError(msg) from error
-        return number_clusters(labels)
+        return Labelling.from_estimator(labels)
+
+
+def _refuse_oversized(rare: RareClass, n_dense_rows: int) -> None:
+    """Centres are dense even if the class is sparse, and so are the rows that a clusterer gets."""
+    rows = rare.geometry.values
+    if not isinstance(rows, SparseRows):
+        return
+    needed = COPIES_IN_A_FIT * n_dense_rows * rows.shape[1] * rows.dtype.itemsize
+    if needed > total_memory(rows):
+        msg = (
+            f"Class {rare.label!r} has {rows.shape[0]:,} sparse rows that use {rows.shape[1]:,} "
+            f"columns, and clustering them needs about {needed / 1e9:,.1f} GB, more than this "
+            "process may use. Set a smaller n_clusters with clusterer=None, or use SMOTE."
+        )
+        raise ValueError(msg)
 
 
 class _TriangleFit(ClassFit):
@@ -136,23 +150,26 @@ class _TriangleFit(ClassFit):
         self, roles: RowRoles, rare: RareClass, drop_noise: bool, extrapolate: bool
     ) -> None:
         self.roles, self.rare, self.extrapolates = roles, rare, extrapolate
-        self.extra_points = roles.clusters.centres
-        self.dropped = flatnonzero(roles.is_noise) if drop_noise else None
+        centres, geometry = roles.free_centres, rare.geometry
+        self.extra_points = geometry.within_range(centres) if geometry.needs_clipping else centres
+        self.dropped = all_but(roles.n_rows, roles.kept) if drop_noise else None
 
     def planner(self, n_rows: int, stream: Stream) -> TrianglePlanner:
         return find_partners(self.roles, n_rows, stream, extrapolate=self.extrapolates)
 
     def report(self, input_rows: Callable[[Array], Array]) -> ClassModel:
         roles, clusters = self.roles, self.roles.clusters
-        positions, numeric = self.rare.geometry.in_input_units(clusters.centres)
+        positions, numeric = self.rare.geometry.in_input_units(
+            fill_nan(self.extra_points, roles.centres)
+        )
         xp, shape = namespace(numeric), (len(clusters.sizes), self.rare.table.n_columns)
         centres = xp.full(shape, np.nan, dtype=numeric.dtype, device=numeric.device)
         if len(positions):
             put_columns(centres, positions, numeric)
         return ClassModel(
-            noise_indices=input_rows(flatnonzero(roles.is_noise)),
+            noise_indices=input_rows(all_but(roles.n_rows, roles.kept)),
             kept_indices=input_rows(roles.kept),
-            boundary_indices=input_rows(roles.kept[roles.is_boundary]),
+            boundary_indices=input_rows(xp.sort(take(roles.kept, clusters.anchors))),
             cluster_labels=xp.asarray(clusters.labels, copy=True),
             cluster_centers=centres,
         )

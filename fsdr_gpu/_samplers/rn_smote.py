@@ -15,10 +15,10 @@ from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.fitted import Fitted
 from fsdr_gpu._core.lineage import Lineage
 from fsdr_gpu._core.parameters import NONE, estimator_with, seeded_clone
-from fsdr_gpu._core.rare_class import CLEAN
+from fsdr_gpu._core.rare_class import CLEAN, ClassRows
 from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._features.table_geometry import TableGeometry
-from fsdr_gpu._render.renderer import NewRows
+from fsdr_gpu._render.new_rows import NewRows
 from fsdr_gpu._samplers.smote import BaseSMOTE
 
 # The radius is read off the distances of about this many rows.
@@ -66,10 +66,10 @@ class RNSMOTE(BaseSMOTE):
             lineage.removed.append(rare.indices[is_noise[:n_own]])
             lineage.additions.append((maker, first_pass))
             if n_noise := flatnonzero(is_noise).shape[0]:
-                clean = dataset.read_class(
-                    label, rare.seed.child(CLEAN), rare.indices[~is_noise[:n_own]]
-                )
-                refill = self._fit_class(clean, maker.label_row)
+                rows = rare.indices[~is_noise[:n_own]]
+                clean = ClassRows(label, dataset.table.take(rows), rows, int(rows[0]))
+                seed = rare.seed.child(CLEAN)
+                refill = self._fit_class(clean, maker.label_row, dataset.is_categorical, seed)
                 lineage.additions.append((refill, refill.new_rows(n_noise)))
                 fitted.counts[label] += n_own - clean.table.n_rows
         return lineage

@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 
 from fsdr_gpu import FSDRSMOTE
 from fsdr_gpu._algorithm import partners
-from fsdr_gpu._algorithm.fsdr import TrianglePlanner
 from fsdr_gpu._algorithm.plan import Plan
+from fsdr_gpu._algorithm.triangles import TrianglePlanner
 from tests import oracle
 from tests.helpers import host, new_rows, with_majority
 

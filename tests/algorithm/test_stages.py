@@ -14,7 +14,8 @@ from tests.helpers import host, load_task, new_rows, with_majority
 
 def model_of(rare, backend=np.asarray, **parameters):
     X, y = with_majority(rare, 10)
-    return FSDRSMOTE(random_state=0, **parameters).fit(backend(X), backend(y)).class_models_[1]
+    sampler = FSDRSMOTE(literal=True, random_state=0, **parameters)
+    return sampler.fit(backend(X), backend(y)).class_models_[1]
 
 
 def assert_matches_oracle(model, rare, r=1.5, k=1.0):
@@ -33,7 +34,7 @@ def test_noise_and_boundary_match_algorithm_1_on_the_papers_tasks(backend, task)
 
 def test_wisconsin_keeps_the_share_that_the_paper_reports():
     X, y = load_task("Wisconsin")
-    model = FSDRSMOTE().fit(X, y).class_models_[1]
+    model = FSDRSMOTE(literal=True).fit(X, y).class_models_[1]
     assert (len(model.kept_indices), len(model.noise_indices)) == (214, 239 - 214)
 
 

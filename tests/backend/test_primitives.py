@@ -9,7 +9,9 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fsdr_gpu._backend import indexing, reductions
+from fsdr_gpu._backend.cells import lerp
 from fsdr_gpu._backend.devices import active_device, namespace
+from fsdr_gpu._backend.groups import group_sums
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.threads import map_pieces, serial_blas, thread_count
 from tests.helpers import host
@@ -39,7 +41,7 @@ def test_a_long_float32_sum_does_not_drift(library):
 def test_group_sums_match_a_loop(library, rng, n_rows):
     X, groups = rng.normal(size=(n_rows, 3)), rng.integers(19, size=n_rows)
     expected = [X[groups == group].sum(axis=0) for group in range(20)]
-    assert_allclose(host(reductions.group_sums(library(X), library(groups), 20)), expected)
+    assert_allclose(host(group_sums(library(X), library(groups), 20)), expected)
 
 
 def test_argsmallest_finds_the_smallest_cells(library, rng):
@@ -78,25 +80,11 @@ def test_put_sets_only_the_given_rows_and_columns(library):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("width", [1, 6, 8])
-def test_interpolation_matches_the_formula(library, rng, dtype, width):
-    points, (u, v) = rng.normal(size=(50, width)).astype(dtype), rng.random((2, 999), dtype)
-    x, y, c = rng.integers(50, size=(3, 999))
-    out = library(np.full((1000, width), np.nan, dtype))
-    steps = [(library(y), library(u)), (library(c), library(v))]
-    indexing.interpolate(library(points), library(x), steps, out[1:, :])
-    t = points[x] + u[:, None] * (points[y] - points[x])
-    assert_allclose(host(out)[1:], t + v[:, None] * (points[c] - t), atol=1e-5)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_largest_fraction_does_not_pass_its_target(library, rng, dtype):
     points = (rng.normal(size=(2000, 8)) * 10.0 ** rng.integers(-8, 8, (2000, 8))).astype(dtype)
     start, target = np.arange(1000), np.arange(1000, 2000)
     almost_one = np.full(1000, np.nextafter(dtype(1), dtype(0)))
-    out = library(np.empty((1000, 8), dtype))
-    steps = [(library(target), library(almost_one))]
-    indexing.interpolate(library(points), library(start), steps, out)
+    out = lerp(library(points[start]), library(points[target]), library(almost_one[:, None]))
     assert np.all(host(out) <= np.maximum(points[start], points[target]))
     assert np.all(host(out) >= np.minimum(points[start], points[target]))
 

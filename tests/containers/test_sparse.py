@@ -74,5 +74,5 @@ def test_only_the_used_columns_of_the_rare_rows_become_dense():
 
 def test_a_class_too_wide_to_model_is_refused():
     y = np.arange(3_000_000) % 3 == 0
-    with pytest.raises(ValueError, match="1,000,000 sparse rows uses 1,000,000 columns"):
-        FSDRSMOTE().fit(sp.eye_array(len(y), format="csr"), y)
+    with pytest.raises(ValueError, match="1,000,000 sparse rows that use 1,000,000 columns"):
+        FSDRSMOTE(n_clusters=100_000).fit(sp.eye_array(len(y), format="csr"), y)

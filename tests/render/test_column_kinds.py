@@ -21,7 +21,7 @@ def test_uint8_stays_in_range(backend, rng):
 
 def test_rounding_a_count_adds_no_bias(backend, rng):
     X, y = with_majority(rng.poisson(1.0, (300, 3)), 40_000)
-    sampler = FSDRSMOTE(random_state=0)
+    sampler = FSDRSMOTE(literal=True, random_state=0)
     errors = new_rows(sampler, X, y, backend) - rebuilt_rows(sampler, X, np.ones(40_000))
     assert np.abs(errors).max() < 1
     assert np.abs(errors.mean(axis=0)).max() < 0.01
@@ -112,7 +112,8 @@ def test_categorical_columns_are_copied_and_move_no_distance(backend, chosen):
 def test_statistics_use_observed_cells_and_a_gap_counts_as_its_columns_variance(backend, rng):
     rare = rng.normal(5, [1, 2, 3], (400, 3))
     rare[rng.random(rare.shape) < 0.2] = np.nan
-    model = FSDRSMOTE(n_clusters=3).fit(*map(backend, with_majority(rare))).class_models_[1]
+    sampler = FSDRSMOTE(n_clusters=3, literal=True)
+    model = sampler.fit(*map(backend, with_majority(rare))).class_models_[1]
 
     squares = np.where(np.isnan(rare), np.nanvar(rare, axis=0), (rare - np.nanmean(rare, 0)) ** 2)
     distances = np.sqrt(squares.sum(axis=1))

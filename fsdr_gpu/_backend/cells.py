@@ -1,0 +1,73 @@
+"""Primitives that work cell by cell, and that NumPy does slowly in their standard form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, slices
+from fsdr_gpu._backend.devices import Array, Device, namespace, on_host
+from fsdr_gpu._backend.fusion import launch
+from fsdr_gpu._backend.threads import thread_count
+
+# NumPy broadcasts a value along a row of fewer cells than this more slowly than it repeats it.
+NARROW_ROW = 64
+
+
+def fill_nan(cells: Array, others: Any) -> Array:
+    """`cells` with the values of `others` where it is NaN."""
+    if on_host(cells):  # `where` branches on each cell, which takes 25 times as long
+        filled = np.fmax(others, cells)
+        return np.fmin(filled, cells, out=filled)
+    xp = namespace(cells)
+    return xp.where(xp.isnan(cells), others, cells)
+
+
+def nan_where(mask: Array, cells: Array) -> Array:
+    """`cells` with NaN where `mask` is true."""
+    if isinstance(cells, np.ndarray):
+        factors = np.array([1, np.nan], cells.dtype).take(mask.view(np.uint8))
+        return np.multiply(factors, cells, out=factors)
+    xp = namespace(cells)
+    return xp.where(mask, xp.nan, cells)
+
+
+def along_rows(values: Array, matrix: Array) -> Array:
+    """One value for each row of `matrix`, in the form that combines with it fastest."""
+    if on_host(matrix) and matrix.shape[1] < NARROW_ROW:
+        return values.repeat(matrix.shape[1]).reshape(matrix.shape)
+    return values[:, None]
+
+
+def lerp(start: Array, end: Array, fraction: Array) -> Array:
+    """The point `fraction` of the way from `start` to `end`, which may be overwritten.
+
+    In this form equal points give back their exact value, and with a fraction in [0, 1) no rounding
+    can carry the result past either end.
+    """
+    if not on_host(start) and is_torch_array(start):
+        return start.lerp(end, fraction)
+    end -= start
+    end *= fraction
+    end += start
+    return end
+
+
+def write_cells(function: Callable[..., Array], arguments: tuple[Any, ...], out: Array) -> None:
+    """Cast the result of `function` into `out`. On CuPy it is fused, and stores nothing else."""
+    if on_host(out):
+        out[...] = function(*arguments)
+    elif is_cupy_array(out):
+        launch(function, arguments, out)
+    else:
+        out[...] = namespace(out).astype(function(*arguments), out.dtype, copy=False)
+
+
+def blend_pieces(n_rows: int, row_bytes: int, device: Device) -> list[slice]:
+    """Runs of rows to blend at once, so that the temporaries stay in cache. CuPy makes none."""
+    if not on_host(device) and is_cupy_array(device):
+        return [slice(0, n_rows)]
+    is_serial = on_host(device) and n_rows * row_bytes > SERIAL_BLEND_BYTES and thread_count() == 1
+    n_bytes = SERIAL_BLEND_BYTES if is_serial else budget(device).blend_bytes
+    return slices(n_rows, n_bytes // max(row_bytes, 1))

@@ -1,0 +1,171 @@
+"""Primitives on rows that belong to numbered groups: sums, means and offsets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from array_api_compat import is_cupy_array
+
+from fsdr_gpu._backend.budgets import budget, row_pieces
+from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
+from fsdr_gpu._backend.fusion import fused, launch
+from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._backend.reductions import fold, squared_norms
+from fsdr_gpu._backend.sparse_rows import Pattern, SparseRows
+from fsdr_gpu._backend.tracing import Code, Index, reduce_runs
+
+# On a GPU, this many threads share each column of a group's sum.
+THREADS_PER_SUM = 32
+
+
+def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
+    """Sum the rows of each group: (n, width) and (n,) give (n_groups, width).
+
+    No route uses atomic additions, whose order, and so whose rounding, differs from run to run.
+    """
+    if isinstance(rows, SparseRows):
+        return rows.group_sums(groups, n_groups)
+    xp, n_rows = namespace(rows), rows.shape[0]
+    if n_rows * n_groups > budget(rows).one_hot_cells:
+        if on_host(rows):
+            one_hot = (np.ones(n_rows, rows.dtype), groups, np.arange(n_rows + 1))
+            return scipy.sparse.csc_array(one_hot, shape=(n_groups, n_rows)) @ rows
+        if is_cupy_array(rows):
+            order = xp.argsort(groups)
+            bounds = run_bounds(groups, order, n_groups + 1)
+            return fold(
+                launch(_partial_sums, (rows, order, bounds, n_groups, THREADS_PER_SUM)), "sum"
+            )
+    first, *others = [
+        _one_hot(groups[part], n_groups, rows.dtype) @ rows[part, :]
+        for part in row_pieces(n_rows, n_groups, rows)
+    ]
+    return sum(others, first)
+
+
+def group_totals(rows: Array, groups: Array, n_groups: int) -> tuple[Array, Array]:
+    """`group_sums`, and the groups' sizes in the dtype of `rows`."""
+    xp = namespace(rows)
+    if on_host(rows):
+        sizes = np.bincount(groups, minlength=n_groups).astype(rows.dtype)
+        return group_sums(rows, groups, n_groups), sizes
+    if rows.shape[0] * n_groups > budget(rows).one_hot_cells:
+        sizes = xp.diff(run_bounds(groups, xp.argsort(groups), n_groups + 1))
+        return group_sums(rows, groups, n_groups), xp.astype(sizes, rows.dtype)
+    one_hot = _one_hot(groups, n_groups, rows.dtype)
+    return one_hot @ rows, xp.sum(one_hot, axis=1)
+
+
+@fused
+def _one_hot(groups: Array, n_groups: int, dtype: Any) -> Array:
+    return namespace(groups).astype(arange(n_groups, groups)[:, None] == groups, dtype)
+
+
+@fused
+def run_bounds(groups: Array, order: Array, n_bounds: int) -> Array:
+    """Where each number below `n_bounds` starts in `groups[order]`, which is sorted."""
+    return namespace(groups).searchsorted(take(groups, order), arange(n_bounds, groups))
+
+
+def _partial_sums(rows: Any, order: Any, bounds: Any, n_groups: Any, n_threads: Any) -> Any:
+    """Traced code in which thread t of a group sums its rows t, t + `n_threads`, ..."""
+
+    def run(code: Code, index: Index) -> Any:
+        group, thread, column = index
+        start, stop = (bounds.at(code, (at,)) for at in (group, f"{group} + 1"))
+        return f"{start} + {thread}", stop, n_threads.at(code, ()), lambda row: (row, column)
+
+    return reduce_runs("sum", take(rows, order), (n_groups, n_threads, rows.shape[1]), run)
+
+
+def group_means(rows: Array, groups: Array, sizes: Array, members: Array, guess: Any) -> Array:
+    """The mean of each group. `members` names one row of each.
+
+    With a `guess` of each column's size, NaN cells are skipped, and a mean of no cell is NaN.
+    """
+    xp, n_groups, counts = namespace(rows), sizes.shape[0], sizes[:, None]
+    if guess is not None:
+        counts = group_sums(xp.astype(rows == rows, rows.dtype), groups, n_groups)
+        counts = xp.where(counts > 0, counts, xp.nan)
+    if isinstance(rows, SparseRows):
+        sums = group_sums(rows if guess is None else fill_nan(rows, 0.0), groups, n_groups)
+        return np.divide(sums, counts, out=sums, casting="same_kind")
+    # Averaging offsets from a member keeps a value that the whole group shares exact.
+    sums = group_sums(_from_members(rows, members, guess, groups), groups, n_groups)
+    return _means(rows, members, guess, sums, counts)
+
+
+def _pivots(rows: Array, members: Array, guess: Array | None) -> Array:
+    return take(rows, members) if guess is None else fill_nan(take(rows, members), guess)
+
+
+@fused
+def _from_members(rows: Array, members: Array, guess: Array | None, groups: Array) -> Array:
+    offsets = _from_centres(rows, _pivots(rows, members, guess), groups)
+    return offsets if guess is None else fill_nan(offsets, 0.0)
+
+
+@fused
+def _means(rows: Array, members: Array, guess: Array | None, sums: Array, counts: Array) -> Array:
+    return _pivots(rows, members, guess) + sums / namespace(sums).astype(counts, sums.dtype)
+
+
+@fused
+def _from_centres(rows: Array, centres: Array, groups: Array) -> Array:
+    return rows - take(centres, groups)
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Each row less its group's centre. For sparse rows that difference is never formed."""
+
+    rows: Array  # the offsets, or else sparse rows
+    squared_norms: Array
+    # For sparse rows x with centres c: x . c - c . c / 2, so that (x - c) . (y - c) is x . y less
+    # this term of x and of y.
+    centre_terms: HostArray | None = None
+
+    @classmethod
+    def of(cls, rows: Array, centres: Array, groups: Array, scale: Array | None) -> "Offsets":
+        """The offsets, with column j multiplied by `scale[j]`."""
+        if not isinstance(rows, SparseRows):
+            offsets = _from_centres(rows, centres, groups)
+            offsets = offsets if scale is None else offsets * scale
+            return cls(offsets, squared_norms(offsets))
+        # Whole columns may lie far from 0, where the terms would cancel.
+        origin = np.where(rows.pattern.n_unstored > 0, rows.fill, centres[0]).astype(np.float64)
+        rows, centres = rows - origin, centres - origin
+        if scale is not None:
+            rows, centres = rows * scale, centres * scale
+        of_cells = centres[groups.take(rows.pattern.rows), rows.pattern.columns]
+        terms = np.bincount(rows.pattern.rows, rows.data * of_cells, rows.shape[0])
+        terms -= squared_norms(centres).take(groups) / 2
+        norms = squared_norms(rows)
+        to_centre = norms - 2 * terms
+        return cls(rows, np.where(to_centre > 1e-12 * norms, to_centre, 0), terms)
+
+    @property
+    def row_cells(self) -> int:
+        """How many cells a typical row holds."""
+        n_rows, width = self.rows.shape
+        return width if self.centre_terms is None else len(self.rows.data) // n_rows
+
+    def tile_products(self, left: Array, right: Array) -> Array:
+        """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""
+        if self.centre_terms is None:
+            return take(self.rows, left) @ take(self.rows, right).mT
+        # With columns of its own for each tile, one sparse product pairs rows within tiles only.
+        pairs = (self._in_own_columns(left) @ self._in_own_columns(right).T).tocoo()
+        products = -(self.centre_terms[left][:, :, None] + self.centre_terms[right][:, None, :])
+        products.reshape(left.size, -1)[pairs.row, pairs.col % right.shape[1]] += pairs.data
+        return products
+
+    def _in_own_columns(self, tiles: HostArray) -> Any:
+        rows, (n_tiles, length) = self.rows[tiles.ravel()], tiles.shape
+        starts, width = rows.pattern.row_starts, rows.shape[1]
+        columns = rows.pattern.columns + (np.arange(n_tiles) * width).repeat(
+            np.diff(starts[::length])
+        )
+        return Pattern(columns, starts, n_tiles * width).holding(rows.data)

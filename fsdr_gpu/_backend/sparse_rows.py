@@ -1,0 +1,178 @@
+"""A sparse matrix that takes the calls of a dense one, so the algorithm need not tell them apart.
+
+All unstored cells of a column share one value, its fill. Subtracting the mean or marking zeros as
+missing changes only the fill, so work and memory keep following the stored cells.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+Cells = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Which cells are stored, in CSR form."""
+
+    columns: Cells
+    row_starts: Cells
+    width: int
+
+    @cached_property
+    def rows(self) -> Cells:
+        """The row of each stored cell."""
+        return np.arange(len(self.row_starts) - 1).repeat(np.diff(self.row_starts))
+
+    @cached_property
+    def n_unstored(self) -> Cells:
+        """For each column."""
+        return len(self.row_starts) - 1 - np.bincount(self.columns, minlength=self.width)
+
+    def holding(self, data: Cells) -> Any:
+        """A SciPy matrix with `data` in these cells."""
+        shape = (len(self.row_starts) - 1, self.width)
+        return csr_array((data, self.columns, self.row_starts), shape=shape)
+
+
+def row_cells(row_starts: Cells, rows: Cells) -> tuple[Cells, Cells]:
+    """For some rows of a CSR matrix: the positions of their cells, and where each row starts."""
+    first = row_starts.take(rows)
+    lengths = row_starts[1:].take(rows) - first
+    starts = np.zeros(len(rows) + 1, np.intp)
+    lengths.cumsum(out=starts[1:])
+    positions = (first - starts[:-1]).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions, starts
+
+
+class SparseRows(NDArrayOperatorsMixin):
+    """Other operands are scalars, vectors with a value per column, or have the same pattern."""
+
+    ndim, device = 2, "cpu"
+
+    def __init__(self, data: Cells, fill: Cells, pattern: Pattern) -> None:
+        self.data, self.fill, self.pattern = data, fill, pattern
+        self.shape, self.dtype = (len(pattern.row_starts) - 1, pattern.width), data.dtype
+
+    @classmethod
+    def of(cls, matrix: Any) -> "SparseRows":
+        """Wrap a CSR matrix without repeated cells.
+
+        Columns that are over half full are stored whole. Then no fill is far from its column's
+        mean, and sums that add and subtract the fill lose no digits.
+        """
+        n_rows, width = matrix.shape
+        n_stored = np.bincount(matrix.indices, minlength=width)
+        if len(full := np.flatnonzero((2 * n_stored > n_rows) & (n_stored < n_rows))):
+            cells = matrix.tocoo()
+            rows = np.concatenate([cells.row, np.arange(n_rows).repeat(len(full))])
+            columns = np.concatenate([cells.col, np.tile(full, n_rows)])
+            data = np.concatenate([cells.data, np.zeros(n_rows * len(full), matrix.dtype)])
+            matrix = csr_array((data, (rows, columns)), shape=matrix.shape)
+        pattern = Pattern(matrix.indices.astype(np.intp), matrix.indptr.astype(np.intp), width)
+        return cls(matrix.data, np.zeros(width, matrix.dtype), pattern)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
+        """`out` is ignored, so `X -= mean` leaves other references to X as they were."""
+        return self._cellwise(ufunc, *operands) if method == "__call__" else NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.where:
+            return self._cellwise(np.where, *args)
+        if function is np.astype:
+            return self._cellwise(lambda cells: cells.astype(args[1], copy=False), self)
+        if function in (np.sum, np.any) and kwargs["axis"] in (1, -1):
+            data, fill = self._split()
+            sums = np.bincount(self.pattern.rows, data, self.shape[0]) + fill.sum()
+            return sums > 0 if function is np.any else sums.astype(data.dtype)
+        return NotImplemented
+
+    def __getitem__(self, rows: Any) -> "SparseRows":
+        """Whole rows, by `[indices]` or `[start:stop, :]`."""
+        if isinstance(rows, tuple):
+            rows = np.arange(self.shape[0])[rows[0]]
+            if len(rows) == self.shape[0]:
+                return self
+        positions, starts = row_cells(self.pattern.row_starts, rows)
+        pattern = Pattern(self.pattern.columns.take(positions), starts, self.shape[1])
+        return SparseRows(self.data.take(positions), self.fill, pattern)
+
+    def take_columns(self, columns: Cells) -> "SparseRows":
+        """Some ascending columns."""
+        place = np.full(self.shape[1], -1)
+        place[columns] = np.arange(len(columns))
+        kept = np.flatnonzero((places := place.take(self.pattern.columns)) >= 0)
+        pattern = Pattern(places[kept], kept.searchsorted(self.pattern.row_starts), len(columns))
+        return SparseRows(self.data[kept], self.fill[columns], pattern)
+
+    def reduce_columns(self, ufunc: Any) -> Cells:
+        """Each column's sum, minimum or maximum."""
+        columns, n_unstored = self.pattern.columns, self.pattern.n_unstored
+        if ufunc is np.add:
+            sums = np.bincount(columns, self.data, self.shape[1]) + n_unstored * self._used_fill()
+            return sums.astype(self.dtype if self.dtype.kind == "f" else np.int64)
+        totals = np.empty_like(self.fill)
+        totals[columns] = self.data
+        totals = np.where(n_unstored > 0, self.fill, totals)
+        with np.errstate(invalid="ignore"):  # unlike its other forms, `at` warns of NaN
+            ufunc.at(totals, columns, self.data)
+        return totals
+
+    def group_sums(self, groups: Cells, n_groups: int) -> Cells:
+        """The sum of each group's rows, as a dense matrix."""
+        (data, fill), width = self._split(), self.shape[1]
+        cells = (groups * width).take(self.pattern.rows) + self.pattern.columns
+        sums = np.bincount(cells, data, n_groups * width).reshape(n_groups, width)
+        if fill.any():
+            sums += np.bincount(groups, minlength=n_groups)[:, None] * fill
+        return sums.astype(data.dtype, copy=False)
+
+    def inner_products(self, others: Any) -> Cells:
+        """`self @ others.T` as a dense matrix, for dense or sparse `others`."""
+        stored, fill = self._as_sum
+        if not isinstance(others, SparseRows):
+            return stored @ others.T + others @ fill
+        other_stored, other_fill = others._as_sum
+        products = (stored @ other_stored.T).toarray()
+        if fill.any() or other_fill.any():
+            products += (stored @ other_fill + fill @ other_fill)[:, None] + other_stored @ fill
+        return products
+
+    def toarray(self) -> Cells:
+        """All cells."""
+        dense = np.tile(self.fill, (self.shape[0], 1))
+        dense[self.pattern.rows, self.pattern.columns] = self.data
+        return dense
+
+    def tocsr(self) -> Any:
+        """The rows less the fill, which changes no distance between them."""
+        return self._as_sum[0]
+
+    @cached_property
+    def _as_sum(self) -> tuple[Any, Cells]:
+        data, fill = self._split()
+        return self.pattern.holding(data), fill
+
+    def _split(self) -> tuple[Cells, Cells]:
+        """Stored values and a row that add up to the matrix. Flags become numbers."""
+        dtype = self.dtype if self.dtype.kind == "f" else np.float64
+        data, fill = self.data.astype(dtype, copy=False), self._used_fill().astype(dtype)
+        return data - fill.take(self.pattern.columns) if fill.any() else data, fill
+
+    def _used_fill(self) -> Cells:
+        return np.where(self.pattern.n_unstored > 0, self.fill, self.dtype.type(0))
+
+    def _cellwise(self, function: Any, *operands: Any) -> "SparseRows":
+        def stored(operand: Any) -> Any:
+            if isinstance(operand, SparseRows):
+                return operand.data
+            return operand.take(self.pattern.columns) if np.ndim(operand) else operand
+
+        fills = (each.fill if isinstance(each, SparseRows) else each for each in operands)
+        return SparseRows(function(*map(stored, operands)), function(*fills), self.pattern)

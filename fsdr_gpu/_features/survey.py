@@ -1,0 +1,73 @@
+"""What each column of a float matrix holds: its extremes, and how often special values occur."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fsdr_gpu._backend.budgets import budget
+from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.devices import Array, HostArray, namespace
+from fsdr_gpu._backend.indexing import spread_sample, take
+from fsdr_gpu._backend.reductions import column_totals
+from fsdr_gpu._backend.transfers import fetch
+
+# A value that a tenth of all rows hold is seen less often than this in a sample of 256 rows with
+# odds below one in a billion.
+TELLING_COUNT = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each array has a value per column. A count may be too low where it is under a tenth."""
+
+    low: HostArray  # NaN for a column with no observed cell
+    high: HostArray
+    has_missing: bool
+    n_holding: HostArray  # (3, n_columns): the cells that hold `low`, `high` and zero
+    n_between: HostArray  # the observed cells that hold neither `low` nor `high`
+    is_whole: HostArray
+
+
+def survey(values: Array, zero: Array | float | None) -> Survey:
+    """Survey a matrix in which `zero` stands for 0. With None, only the extremes are measured."""
+    n_rows, width = values.shape
+    n_screened = min(n_rows, budget(values).screened_rows)
+    screened = (
+        values if n_screened == n_rows else take(values, spread_sample(values, n_rows, n_screened))
+    )
+
+    def measure(extremes: list[Array]) -> list[HostArray]:
+        return fetch(*extremes, *(() if zero is None else _tallies(screened, *extremes, zero)))
+
+    low, high, *counts = measure(extremes := _extremes(values))
+    if has_missing := bool(np.isnan(low).any()):
+        low, high, *counts = measure(extremes := _observed_extremes(values))
+        low, high = np.where(low > high, np.nan, [low, high])
+    if zero is None:
+        counts = [np.zeros(width, np.int64)] * 3 + [np.full(width, n_rows)] * 2
+    elif n_screened < n_rows:
+        # Continuous columns, which the sample shows to be nothing special, are spared a full count.
+        is_special = (np.max(counts[:3], axis=0) >= TELLING_COUNT) | (
+            np.min(counts[3:], axis=0) == 0
+        )
+        if (is_special & (high > low)).any():
+            counts = fetch(*_tallies(values, *extremes, zero))
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    return Survey(low, high, has_missing, np.array(counts[:3]), counts[3], counts[4] == 0)
+
+
+@column_totals("min", "max")
+def _extremes(values: Array) -> tuple[Array, Array]:
+    return values, values
+
+
+@column_totals("min", "max")
+def _observed_extremes(values: Array) -> tuple[Array, Array]:
+    return fill_nan(values, np.inf), fill_nan(values, -np.inf)
+
+
+@column_totals("sum", "sum", "sum", "sum", "sum")
+def _tallies(values: Array, low: Array, high: Array, zero: Array) -> tuple[Array, ...]:
+    is_low, is_high = values == low, values == high
+    is_between = (values == values) & ~(is_low | is_high)
+    return is_low, is_high, values == zero, is_between, namespace(values).floor(values) < values

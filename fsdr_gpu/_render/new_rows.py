@@ -1,0 +1,89 @@
+"""A class's new rows, made piece by piece when a container asks for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fsdr_gpu._algorithm.plan import Plan, Planner
+from fsdr_gpu._backend.budgets import budget, slices
+from fsdr_gpu._backend.devices import Array, DType, namespace, widest_float
+from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._containers.sparse import SparseTable
+from fsdr_gpu._containers.table import Addition, Block, Table
+from fsdr_gpu._features.geometry import ClassGeometry
+from fsdr_gpu._render.points import Points
+from fsdr_gpu._render.renderer import BlockRenderer
+from fsdr_gpu._render.sparse_renderer import SparseRenderer
+
+
+@dataclass(frozen=True)
+class Renderer:
+    """A class's rows, ready to be blended in the way that suits their container."""
+
+    parents: Table
+    blocks: Sequence[Block]
+    cells: BlockRenderer | SparseRenderer | None  # None for a sparse class that is only copied
+    dtype: DType  # of the fractions in plans
+    piece_rows: int
+    only_copies: bool
+    rounds: bool
+
+    @classmethod
+    def of(
+        cls, parents: Table, blocks: Sequence[Block], geometry: ClassGeometry, points: Points
+    ) -> "Renderer":
+        """Prepare the class on its table's device."""
+        device = parents.work_device
+        only_copies = not any(kinds.is_blended.any() for kinds in geometry.kinds)
+        rounds = any(kinds.is_rounded.any() for kinds in geometry.kinds)
+        cells: BlockRenderer | SparseRenderer | None
+        if isinstance(parents, SparseTable):
+            cells = None if only_copies else SparseRenderer(blocks[0], geometry, points)
+        else:
+            cells = BlockRenderer(blocks, geometry, points, device)
+        dtype = namespace(device).float32 if geometry.is_single else widest_float(device)
+        # Containers that hold the same numbers get the same pieces, and so the same draws.
+        sizes = budget(device)
+        least, most = sizes.rendered_rows
+        piece_rows = min(max(sizes.rendered_cells // max(geometry.row_cells(), 1), least), most)
+        return cls(parents, blocks, cells, dtype, piece_rows, only_copies, rounds)
+
+
+class NewRows(Addition):
+    """Rows of one class. One seed gives the same rows again.
+
+    Plans are drawn again rather than stored: on a narrow table they are as large as the rows.
+    """
+
+    def __init__(self, renderer: Renderer, planner: Planner, seed: Seed, n_rows: int) -> None:
+        self.renderer, self.planner, self.seed, self.n_rows = renderer, planner, seed, n_rows
+        self.parents, self.blocks = renderer.parents, renderer.blocks
+
+    def pieces(self) -> list[slice]:
+        return slices(self.n_rows, self.renderer.piece_rows)
+
+    def plan(self, piece: slice) -> tuple[Plan, Stream]:
+        """A piece's plan, and the rest of its random stream."""
+        stream = self.seed.child(piece.start).stream(self.parents.work_device)
+        return self.planner.plan(piece.stop - piece.start, stream, self.renderer.dtype), stream
+
+    def anchors(self) -> Array:
+        """Every row's anchor, as a row of its class."""
+        return concat([self.plan(piece)[0].anchor for piece in self.pieces()])
+
+    def write(self, piece: slice, outs: Sequence[Array]) -> Array:
+        assert isinstance(self.renderer.cells, BlockRenderer)
+        plan, draws = self._plan_and_draws(piece)
+        self.renderer.cells.write(plan, draws, outs)
+        return plan.anchor
+
+    def sparse_rows(self, piece: slice) -> tuple[Any, Array]:
+        plan, draws = self._plan_and_draws(piece)
+        cells = self.renderer.cells
+        return cells.rows(plan, draws) if isinstance(cells, SparseRenderer) else None, plan.anchor
+
+    def _plan_and_draws(self, piece: slice) -> tuple[Plan, Array | None]:
+        """A piece's plan, and a uniform draw for each row if some column is rounded."""
+        (plan, stream), n_rows = self.plan(piece), piece.stop - piece.start
+        return plan, stream.uniform(n_rows, self.renderer.dtype) if self.renderer.rounds else None

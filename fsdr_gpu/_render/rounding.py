@@ -1,0 +1,71 @@
+"""Blended floats back into whole numbers, and into the dtype of their column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.devices import Array, DType, HostArray, dtype_kind, move, namespace
+from fsdr_gpu._features.columns import Columns, wrapped
+from fsdr_gpu._features.kinds import Kinds
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Bounds for each column that is rounded, and NaN for the others."""
+
+    highest: Array
+    lowest: Array | None  # None unless extrapolating: rounding alone cannot pass a whole bound
+    is_partial: bool  # whether some blended column is not rounded
+
+    @classmethod
+    def of(
+        cls, group: Columns, kinds: Kinds, chosen: HostArray, dtype: DType, extrapolates: bool
+    ) -> "Rounding | None":
+        """For the columns of `group` at the places `chosen`. None if none of them is rounded."""
+        if not kinds.is_rounded.any():
+            return None
+        bounds = np.array([group.survey.low, group.survey.high])
+        if extrapolates and group.integer_limits is None:
+            bounds[0], bounds[1] = -np.inf, np.inf
+        elif extrapolates and group.integer_limits is not None:
+            origin = group.origin or [0] * len(group.places)
+            exact = [[limit - start for start in origin] for limit in group.integer_limits]
+            bounds = np.array(exact, dtype=np.float64).clip(-(2.0**63), 2.0**63)
+        bounds = bounds.astype(dtype)
+        if group.origin is not None or (extrapolates and group.integer_limits is not None):
+            # Past the last exact integer a bound may have been rounded outward.
+            is_inexact = np.abs(bounds) >= 2 / np.finfo(dtype).eps
+            bounds = np.where(is_inexact, np.nextafter(bounds, 0), bounds)
+        bounds[:, ~kinds.is_rounded] = np.nan
+        is_partial = bool((kinds.is_blended & ~kinds.is_rounded).any())
+        has_floor = extrapolates or group.origin is not None
+        return cls(bounds[1, chosen], bounds[0, chosen] if has_floor else None, is_partial)
+
+    def apply(self, values: Array, draws: Array) -> Array:
+        """Round up with odds equal to the fractional part, which adds no bias.
+
+        All cells of a row share one uniform draw, so equal cells stay equal and keep their order.
+        """
+        xp = namespace(values)
+        whole = xp.minimum(xp.floor(values + draws), self.highest)
+        if self.lowest is not None:
+            whole = xp.maximum(whole, self.lowest)
+        return fill_nan(whole, values) if self.is_partial else whole
+
+
+def offsets_from(group: Columns, chosen: HostArray) -> HostArray | None:
+    """What the chosen columns' values are offsets from, as `to_dtype` takes it."""
+    return None if group.origin is None else wrapped([group.origin[place] for place in chosen])
+
+
+def to_dtype(values: Array, out: Array, group: Columns, origin: Array | None) -> Array:
+    """Floats without NaN, of columns of `group`, in the dtype of `out`."""
+    xp = namespace(values)
+    if group.integer_limits is not None:
+        values = xp.astype(values, xp.bool if group.integer_limits == (0, 1) else xp.int64)
+        values = values if origin is None else values + move(origin, values)
+    elif dtype_kind(out) == "f" and xp.finfo(out.dtype).bits < xp.finfo(values.dtype).bits:
+        largest = float(xp.finfo(out.dtype).max)  # an extrapolated float saturates
+        values = xp.clip(values, -largest, largest)
+    return xp.astype(values, out.dtype, copy=False)
