@@ -1,6 +1,6 @@
 """Generated tables, made on the device that will use them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,14 @@ import numpy as np
 from benchmarks.speed.backends import NumPy
 
 COMPONENTS = 10
+# Ways to turn continuous values into those of real tables, on the host.
+CELLS = {
+    "counts": lambda X, rng: np.floor(np.exp(X / 2)),
+    "zero-heavy": lambda X, rng: np.exp(X / 2) * (rng.random(X.shape) < 0.25),
+    "lattice": lambda X, rng: np.round(X / 2).clip(-2, 2),
+    "long-tailed": lambda X, rng: np.exp(X),
+    "missing": lambda X, rng: np.where(rng.random(X.shape) < 0.05, np.nan, X),
+}
 
 
 @dataclass(frozen=True)
@@ -20,10 +28,12 @@ class Shape:
     rare: float
     n_classes: int = 2
     is_noise: bool = False
+    cells: str = "continuous"  # or a key of CELLS
 
     def __str__(self) -> str:
         classes = f", {self.n_classes} classes" * (self.n_classes > 2)
         noise = ", plain noise" * self.is_noise
+        noise += f", {self.cells}" * (self.cells != "continuous")
         size = f"{self.n_rows:,} x {self.n_features:,}"
         return f"{size} {self.dtype}, {100 * self.rare:g}%{classes}{noise}"
 
@@ -34,6 +44,9 @@ class Shape:
     def make(self, backend: NumPy = NumPy()) -> tuple[Any, Any]:  # noqa: B008
         """Plain Gaussian noise, or a mixture of Gaussians in at most 8 dimensions plus noise."""
         rng = np.random.default_rng(0)
+        if self.cells != "continuous":
+            X, y = replace(self, dtype="float64", cells="continuous").make()
+            return backend.asarray(CELLS[self.cells](X, rng).astype(self.dtype)), backend.asarray(y)
         y = np.zeros(self.n_rows, np.int64)
         rare_rows = rng.choice(self.n_rows, round(self.n_rows * self.rare), replace=False)
         y[rare_rows] = 1 + np.arange(len(rare_rows)) % (self.n_classes - 1)
