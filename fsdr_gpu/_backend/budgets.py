@@ -22,6 +22,10 @@ SERIAL_BLEND_BYTES = 100_000
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.
 COPIES_IN_A_FIT = 8
+# A neighbour search that compares at most this many cells measures every pair of rows.
+MAX_MEASURED_SEARCH = 2**16
+# One job asks a k-d tree for the neighbours of this many rows.
+TREE_QUERIES = 256
 # The least and most bytes in a Dask partition of new rows.
 PARTITION_BYTES = (2**16, 2**27)
 
@@ -41,7 +45,8 @@ class Budget:
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
-    search_jobs: int  # the least that a neighbour search of several tiles is cut into
+    search_jobs: int  # the least that a neighbour search is cut into,
+    min_job_queries: int  # unless that leaves a job fewer queries than this
 
 
 HOST = Budget(
@@ -57,6 +62,7 @@ HOST = Budget(
     distance_cells=2**21,
     distance_width=2**14,
     search_jobs=4,
+    min_job_queries=128,
 )
 DEVICE = Budget(
     temporary_cells=2**26,
@@ -68,9 +74,10 @@ DEVICE = Budget(
     one_hot_cells=2**23,
     partner_window=256,
     tested_cells=2**28,
-    distance_cells=2**28,
-    distance_width=2**16,
+    distance_cells=2**27,
+    distance_width=2**17,
     search_jobs=1,
+    min_job_queries=1,
 )
 
 

@@ -1,49 +1,43 @@
-"""Library searches that beat a matrix product on the host: for few features, and sparse rows."""
-
-from typing import Any
+"""SciPy's k-d tree, which on the host beats a matrix product for rows of few features."""
 
 import numpy as np
-from scipy.sparse import csr_array, hstack, issparse
 
-from fsdr_gpu._backend.devices import HostArray, on_host
-from fsdr_gpu._backend.threads import thread_count
+from fsdr_gpu._backend.budgets import TREE_QUERIES, slices
+from fsdr_gpu._backend.devices import Array, HostArray, on_host
+from fsdr_gpu._backend.threads import map_pieces
 
-# A k-d tree prunes next to nothing in more dimensions.
-MAX_TREE_FEATURES = 15
-MIN_QUERIES_FOR_THREADS = 500
-
-
-def suits_host_search(rows: Any) -> bool:
-    """Whether `host_search` is the faster way to search `rows`."""
-    return issparse(rows) or (on_host(rows) and rows.shape[1] <= MAX_TREE_FEATURES)
+# The fewest rows of 1, 2, 3, ... features for which the tree is the faster one. With more features
+# than are listed it prunes next to nothing.
+MIN_TREE_ROWS = (0, 0, 0, 0, 1000, 2000, 4000, 6000, 8000, 12_000, 16_000, 24_000, 32_000, 48_000)
+MIN_TREE_ROWS += (64_000,)
 
 
-def host_search(rows: Any, queries: HostArray, k: int) -> HostArray:
-    """The `k` nearest rows to each of `rows[queries]`, nearest first, itself included."""
-    if issparse(rows):
-        from sklearn.neighbors import NearestNeighbors
-
-        rows = _near_origin(rows)
-        search = NearestNeighbors(n_neighbors=k).fit(rows)
-        return search.kneighbors(rows[queries], return_distance=False)
-
-    from scipy.spatial import KDTree
-
-    workers = thread_count() if len(queries) >= MIN_QUERIES_FOR_THREADS else 1
-    tree = KDTree(rows, leafsize=16, balanced_tree=False)
-    # Asking in the tree's own order keeps the nodes that a query visits in cache.
-    rank = np.empty(len(rows), np.intp)
-    rank[tree.indices] = np.arange(len(rows))
-    order = np.argsort(rank[queries])
-    found = np.empty((len(queries), k), np.intp)
-    found[order] = tree.query(rows[queries[order]], k=range(1, k + 1), workers=workers)[1]
-    return found
+def suits_tree(rows: Array) -> bool:
+    """Whether a `Tree` is the faster way to search `rows`."""
+    n_rows, n_features = rows.shape
+    is_narrow = on_host(rows) and 0 < n_features <= len(MIN_TREE_ROWS)
+    return is_narrow and n_rows >= MIN_TREE_ROWS[n_features - 1]
 
 
-def _near_origin(rows: Any) -> Any:
-    """CSR rows with their well-filled columns centred, since the search cancels large terms."""
-    is_filled = 2 * np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0]
-    if not is_filled.any():
-        return rows
-    filled = rows[:, is_filled].toarray()
-    return hstack([csr_array(filled - np.median(filled, axis=0)), rows[:, ~is_filled]], "csr")
+class Tree:
+    """An index of `rows`. Its time grows with the square of the number of copies of a row."""
+
+    def __init__(self, rows: HostArray) -> None:
+        from scipy.spatial import KDTree
+
+        self._tree = KDTree(rows, leafsize=16, balanced_tree=False)
+        self._ranks = np.empty(len(rows), np.intp)
+        self._ranks[self._tree.indices] = np.arange(len(rows))
+
+    def nearest(self, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        """The squared distances and numbers of the `k` rows nearest to each of `rows[queries]`."""
+        distances, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.intp)
+        # Asking in the tree's own order keeps the nodes that a query visits in cache.
+        order = np.argsort(self._ranks[queries])
+
+        def search(part: slice) -> None:
+            asking = self._tree.data[queries[order[part]]]
+            distances[order[part]], found[order[part]] = self._tree.query(asking, range(1, k + 1))
+
+        map_pieces(search, slices(len(queries), TREE_QUERIES), queries)
+        return distances**2, found

@@ -64,6 +64,11 @@ class TableGeometry:
         infinite_rows = values.indptr.searchsorted(infinite_cells, side="right") - 1
         rows = np.delete(np.arange(values.shape[0]), infinite_rows)
         values = values[rows]
+        if max(values.nnz, *values.shape) < 2**31:  # scikit-learn's SVC refuses 64-bit indices
+            values.indices, values.indptr = (
+                values.indices.astype(np.int32, copy=False),
+                values.indptr.astype(np.int32, copy=False),
+            )
         filled, missing = values.copy(), np.isnan(values.data)
         filled.data[missing] = 0
         gaps = values.indices[missing]

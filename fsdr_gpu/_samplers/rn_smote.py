@@ -1,16 +1,12 @@
 """RN-SMOTE."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import numpy as np
-
-from fsdr_gpu._algorithm.neighbors import nearest_neighbors
-from fsdr_gpu._backend.devices import Array, arange, namespace, to_host
+from fsdr_gpu._algorithm.density import dbscan_noise
+from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.estimators import cluster_labels
-from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._backend.reductions import squared_norms
+from fsdr_gpu._backend.indexing import flatnonzero
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.fitted import Fitted
 from fsdr_gpu._core.lineage import Lineage
@@ -20,9 +16,6 @@ from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._features.table_geometry import TableGeometry
 from fsdr_gpu._render.new_rows import NewRows
 from fsdr_gpu._samplers.smote import BaseSMOTE
-
-# The radius is read off the distances of about this many rows.
-RADIUS_SAMPLE = 2000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -39,9 +32,9 @@ class RNSMOTE(BaseSMOTE):
     k_neighbors : int, default=5
         How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
     dbscan_estimator : estimator, default=None
-        A clusterer that labels noise -1. None is scikit-learn's `DBSCAN`, which runs on the host,
-        with `min_samples` of ln(rows) and `eps` at the knee of the rows' sorted distances to that
-        many neighbours.
+        A clusterer that labels noise -1. None finds, on the device of X, the noise of DBSCAN with
+        `min_samples` of ln(rows) and `eps` at the knee of the rows' sorted distances to that many
+        neighbours.
 
     Examples
     --------
@@ -83,26 +76,13 @@ class RNSMOTE(BaseSMOTE):
         if maker.renderer.only_copies:
             return nothing
         rows = TableGeometry.of_blocks(grown, dataset.is_categorical).values
-        dbscan = _default_dbscan(rows) if self.dbscan_estimator is None else self.dbscan_estimator
-        is_noise = cluster_labels(seeded_clone(dbscan, rare.seed.child(CLEAN)), rows) == -1
+        if self.dbscan_estimator is None:
+            is_noise = dbscan_noise(rows)
+        else:
+            dbscan = seeded_clone(self.dbscan_estimator, rare.seed.child(CLEAN))
+            is_noise = cluster_labels(dbscan, rows) == -1
         if xp.all(is_noise[: rare.table.n_rows]):
             msg = f"DBSCAN calls every input row of class {rare.label!r} noise, so none is removed."
             rare.warnings.append(msg)
             return nothing
         return is_noise
-
-
-def _default_dbscan(rows: Array) -> Any:
-    from sklearn.cluster import DBSCAN
-
-    n_rows = rows.shape[0]
-    min_samples = max(round(math.log(n_rows)), 2)
-    sample = arange(n_rows, rows)[:: max(n_rows // RADIUS_SAMPLE, 1)]
-    farthest = nearest_neighbors(rows, sample, min_samples - 1)[:, -1]
-    reaches = np.sort(np.sqrt(to_host(squared_norms(take(rows, farthest) - take(rows, sample)))))
-    # The knee is where the sorted curve lies farthest below the line between its ends. Searching
-    # its upper half keeps a curve that has no knee from making most rows noise.
-    sag = np.linspace(reaches[0], reaches[-1], len(reaches)) - reaches
-    middle = len(reaches) // 2
-    eps = float(reaches[middle + np.argmax(sag[middle:])]) * (1 + 1e-4)
-    return DBSCAN(eps=max(eps, 1e-30), min_samples=min_samples)

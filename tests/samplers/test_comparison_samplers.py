@@ -3,6 +3,7 @@
 import imblearn.over_sampling as imblearn
 import numpy as np
 import pytest
+import scipy.sparse
 from imblearn.under_sampling import TomekLinks
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -169,3 +170,12 @@ def test_support_vectors_that_are_all_noise_fall_back_too():
     table = np.arange(300.0)[:, None]
     with pytest.warns(UserWarning, match="Class 1 has no support vector"):
         assert len(new_rows(SVMSMOTE(), table, (np.arange(300) % 30 == 0).astype(int))) == 280
+
+
+@pytest.mark.parametrize("make", [SMOTE, ADASYN, BorderlineSMOTE, SVMSMOTE, SMOTETomek])
+def test_sparse_counts_give_the_same_rows_as_dense_ones(make):
+    counts, labels = np.random.default_rng(0).poisson(0.7, (300, 8)) * 1.0, np.arange(300) < 50
+    cells = np.nonzero(counts)  # 64-bit indices, which scikit-learn's SVC refuses
+    sparse = scipy.sparse.coo_array((counts[cells], cells), counts.shape)
+    expected, _ = make(random_state=0).fit_resample(counts, labels)
+    assert_array_equal(make(random_state=0).fit_resample(sparse, labels)[0].toarray(), expected)

@@ -1,0 +1,1 @@
+"""The parts of the neighbour search, which `neighbors.py` puts together."""

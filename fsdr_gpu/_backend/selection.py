@@ -1,0 +1,167 @@
+"""The primitive that picks the smallest few cells of each row."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
+from fsdr_gpu._backend.indexing import take_along_rows
+from fsdr_gpu._backend.tracing import c_type
+
+# NumPy finds the minimum of this many adjacent cells at nearly its full speed.
+GROUP_SIZE = 256
+# NumPy sorts a row faster than it makes a pass for each cell wanted, if the row has fewer cells
+# than this for each, or if more passes than this are needed.
+CELLS_PER_PASS, MAX_PASSES = 4, 400
+# The least and most GPU threads that share a row.
+BLOCK_SIZES = (32, 256)
+
+
+def smallest(
+    matrix: Array, k: int, labels: Array | None = None, *, stable: bool = True
+) -> tuple[Array, Array]:
+    """The values and labels of each row's `k` smallest cells, in ascending order: (n_rows, k).
+
+    `matrix` holds floats, none of them NaN. A cell's label is its column, unless `labels` gives
+    each cell an int64 that no other in its row has. Of equal cells the lowest label comes first;
+    without `stable` any may, which is faster in PyTorch.
+    """
+    if is_cupy_array(matrix):
+        return _smallest_by_blocks(matrix, k, labels)
+    if labels is not None:
+        by_label = namespace(matrix).argsort(labels, axis=1, stable=False)
+        values, places = smallest(take_along_rows(matrix, by_label), k, stable=stable)
+        return values, take_along_rows(labels, take_along_rows(by_label, places))
+    if is_torch_array(matrix):
+        return _stable_topk(matrix, k) if stable else tuple(matrix.topk(k, largest=False))
+    if on_host(matrix) and k <= min(matrix.shape[1] // CELLS_PER_PASS, MAX_PASSES):
+        columns = _argmin_by_groups(matrix, k)
+    else:
+        columns = namespace(matrix).argsort(matrix, axis=1, stable=True)[:, :k]
+    return take_along_rows(matrix, columns), columns
+
+
+def _argmin_by_groups(matrix: HostArray, k: int) -> HostArray:
+    """The k smallest cells lie in the k groups with the smallest minima, or after the last one."""
+    n_rows, width = matrix.shape
+    n_groups = width // GROUP_SIZE
+    if 2 * n_groups < 3 * k:
+        return _repeated_argmin(matrix, k)
+    grouped, rest = np.split(matrix, [n_groups * GROUP_SIZE], axis=1)
+    minima = np.minimum.reduceat(grouped, np.arange(n_groups) * GROUP_SIZE, axis=1)
+    groups = np.sort(_repeated_argmin(minima, k))
+    members = grouped.reshape(n_rows, n_groups, GROUP_SIZE)[np.arange(n_rows)[:, None], groups]
+    picked = _repeated_argmin(np.hstack([members.reshape(n_rows, -1), rest]), k)
+    groups = np.hstack([groups, np.full((n_rows, 1), n_groups)])
+    return take_along_rows(groups, picked // GROUP_SIZE) * GROUP_SIZE + picked % GROUP_SIZE
+
+
+def _repeated_argmin(matrix: HostArray, k: int) -> HostArray:
+    left = np.array(matrix, order="C")
+    row_starts = np.arange(len(left)) * left.shape[1]
+    columns = np.empty((k, len(left)), np.intp)
+    for found in columns:
+        last = left.take(cells := row_starts + left.argmin(axis=1, out=found))
+        left.put(cells, np.inf)
+    # Infinity marks a taken cell, so a row that runs out of finite cells has to be sorted.
+    if (ran_out := last == np.inf).any():
+        columns.T[ran_out] = matrix[ran_out].argsort(axis=1, kind="stable")[:, :k]
+    return columns.T
+
+
+def _stable_topk(matrix: Array, k: int) -> tuple[Array, Array]:
+    """`topk` picks any of the cells that tie for the last place, so a second picks by column."""
+    xp, width = namespace(matrix), matrix.shape[1]
+    last = matrix.topk(k, largest=False).values[:, -1:]
+    columns = xp.astype(arange(width, matrix), xp.int32)
+    ranks = xp.where(matrix == last, columns, width).masked_fill_(matrix < last, -1)
+    picked = xp.sort(ranks.topk(k, largest=False).indices, axis=1)
+    values, order = matrix.gather(1, picked).sort(stable=True)
+    return values, picked.gather(1, order)
+
+
+def _smallest_by_blocks(matrix: Array, k: int, labels: Array | None) -> tuple[Array, Array]:
+    """One launch, which reads the matrix about once and needs no memory besides its results."""
+    import cupy
+
+    n_rows, width = matrix.shape
+    values, picked = cupy.empty((n_rows, k), matrix.dtype), cupy.empty((n_rows, k), np.int64)
+    n_threads = int(np.clip(2 ** math.ceil(math.log2(width) / 2), *BLOCK_SIZES))
+    kernel = _kernel(c_type(matrix.dtype), n_threads, labels is not None)
+    labels = picked if labels is None else cupy.ascontiguousarray(labels)
+    sizes = np.int64(width), np.int64(k)
+    if n_rows:
+        arguments = cupy.ascontiguousarray(matrix), labels, *sizes, values, picked
+        kernel((n_rows,), (n_threads,), arguments)
+    return values, picked
+
+
+@cache
+def _kernel(cell_type: str, n_threads: int, has_labels: bool) -> Any:
+    import cupy
+
+    settings = f"typedef {cell_type} T;\nconst int THREADS = {n_threads};\n"
+    settings += f"const bool HAS_LABELS = {int(has_labels)};\n"
+    return cupy.RawKernel(settings + _SOURCE, "fsdr_smallest")
+
+
+# A block of threads takes a row. Thread t owns the columns t, t + THREADS, ... and holds the best
+# of them. In each round the block picks the best that is held, and together finds its successor.
+_SOURCE = """
+struct Cell { T value; int column; long long label; };  // column -1 stands for no cell
+
+__device__ inline bool precedes(const Cell& a, const Cell& b) {
+  if (a.column < 0 || b.column < 0) return a.column >= 0;
+  return a.value < b.value || (a.value == b.value && a.label < b.label);
+}
+
+__device__ inline Cell best_after(
+    const Cell& taken, const T* row, const long long* labels,
+    long long start, long long stop, long long step) {
+  Cell best = {0, -1, 0};
+  for (long long column = start; column < stop; column += step) {
+    Cell cell = {row[column], (int)column, HAS_LABELS ? labels[column] : column};
+    if ((taken.column < 0 || precedes(taken, cell)) && precedes(cell, best)) best = cell;
+  }
+  return best;
+}
+
+__device__ inline Cell best_of_block(Cell own, Cell* shared) {
+  const int thread = threadIdx.x;
+  __syncthreads();
+  shared[thread] = own;
+  __syncthreads();
+  for (int step = THREADS / 2; step > 0; step /= 2) {
+    if (thread < step && precedes(shared[thread + step], own)) {
+      shared[thread] = own = shared[thread + step];
+    }
+    __syncthreads();
+  }
+  return shared[0];
+}
+
+extern "C" __global__ void fsdr_smallest(
+    const T* matrix, const long long* all_labels, long long width, long long k,
+    T* values, long long* picked) {
+  __shared__ Cell shared[THREADS];
+  const int thread = threadIdx.x;
+  const T* row = matrix + blockIdx.x * width;
+  const long long* labels = all_labels + (HAS_LABELS ? blockIdx.x * width : 0);
+  Cell taken = {0, -1, 0};
+  Cell held = best_after(taken, row, labels, thread, width, THREADS);
+  for (long long place = 0; place < k; ++place) {
+    taken = best_of_block(held, shared);
+    if (thread == 0) {
+      values[blockIdx.x * k + place] = taken.value;
+      picked[blockIdx.x * k + place] = taken.label;
+    }
+    const int owner = taken.column % THREADS;
+    Cell next = best_after(taken, row, labels, owner + thread * THREADS, width, THREADS * THREADS);
+    if (width > THREADS) next = best_of_block(next, shared);
+    if (thread == owner) held = next;
+  }
+}
+"""
