@@ -1,29 +1,36 @@
 """Exact nearest neighbours, the same on every device and for dense and sparse rows.
 
 Rows are ranked by `Points.distances`, and equally near ones by row number. A k-d tree or a matrix
-product only shortlists candidates. A query whose shortlist could have missed a row is asked again,
-with more precision or more candidates, and in the end of every row.
+product only shortlists candidates. A query whose shortlist could have missed a row is asked again
+in float64, and then every row that might be near enough is a candidate.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import NEGLIGIBLE, Points
 from fsdr_gpu._algorithm.search.products import Products
 from fsdr_gpu._algorithm.search.repeats import first_copies, has_repeats
 from fsdr_gpu._algorithm.search.shortlists import Shortlist
 from fsdr_gpu._algorithm.search.survey import Survey
 from fsdr_gpu._backend.budgets import MAX_MEASURED_SEARCH
-from fsdr_gpu._backend.devices import Array, arange, move, namespace, to_host, widest_float
+from fsdr_gpu._backend.devices import (
+    Array,
+    HostArray,
+    arange,
+    move,
+    namespace,
+    to_host,
+    widest_float,
+)
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.host_search import Tree, suits_tree
 from fsdr_gpu._backend.indexing import put, take, take_along_rows
 from fsdr_gpu._backend.selection import smallest
 
-# Each further shortlist is this many times as long as the one before.
-WIDENING = 4
+# A tree's shortlist stops growing at this many candidates for each neighbour wanted.
+MAX_TREE_WIDENING = 30
 
 
 def nearest_neighbors(
@@ -58,43 +65,27 @@ def _nearest(points: Points, queries: Array, k: int) -> Array:
 
 
 def _search(points: Points, queries: Array, k: int, survey: Survey) -> Array:
-    xp = namespace(queries)
-    found, pending = None, None
-    for route, length in _attempts(points, k, survey):
-        asking = queries if pending is None else take(queries, pending)
-        shortlist = _shortlist(route, asking, min(length, points.n_rows))
-        nearest, is_sure = shortlist.settle(points, asking, k)
-        if found is None:
-            found = xp.asarray(nearest)
-        else:
-            put(found, pending, nearest)
-        unsure = np.flatnonzero(~to_host(is_sure))
-        if len(unsure) == 0:
-            return found
-        pending = move(unsure, queries) if pending is None else take(pending, move(unsure, queries))
-    if isinstance(route, Tree):
-        route = Products(points, survey, widest_float(queries))
-    put(found, pending, route.nearest(take(queries, pending), k))
+    if points.is_plain and suits_tree(points.dense, survey.sample.dense):
+        found, is_sure = _ask_tree(Tree(points.dense), points, queries, k, k + 1)
+    else:
+        products = Products(points, survey, namespace(queries).float32)
+        found, is_sure = products.shortlist(queries, k).settle(points, queries, k)
+    if len(unsure := np.flatnonzero(~to_host(is_sure))):
+        places, products = move(unsure, queries), Products(points, survey, widest_float(queries))
+        put(found, places, products.nearest(take(queries, places), k))
     return found
 
 
-def _attempts(points: Points, k: int, survey: Survey) -> Iterator[tuple[Tree | Products, int]]:
-    """The ways to make a shortlist, cheapest first, each with the list's length."""
-    if points.is_plain and suits_tree(points.dense):
-        tree = Tree(points.dense)
-        for attempt in range(3):
-            yield tree, (k + 1) * WIDENING**attempt
-        return
-    products = Products(points, survey, namespace(points.dense).float32)
-    yield products, k if products.is_exact else k + 2
-    yield Products(points, survey, widest_float(points.dense)), k * WIDENING
-
-
-def _shortlist(route: Tree | Products, queries: Array, length: int) -> Shortlist:
-    if isinstance(route, Products):
-        return route.shortlist(queries, length)
-    distances, candidates = route.nearest(queries, length)
-    return Shortlist(candidates, distances, error=2**-48 * distances[:, -1])
+def _ask_tree(
+    tree: Tree, points: Points, queries: HostArray, k: int, length: int
+) -> tuple[HostArray, HostArray]:
+    """Neighbours and whether they are sure. Where ties fill a shortlist, a longer one follows."""
+    distances, candidates = tree.nearest(queries, min(length, points.n_rows))
+    shortlist = Shortlist(candidates, distances, error=NEGLIGIBLE * distances[:, -1])
+    found, is_sure = shortlist.settle(points, queries, k)
+    if length < MAX_TREE_WIDENING * k and len(unsure := np.flatnonzero(~is_sure)):
+        found[unsure], is_sure[unsure] = _ask_tree(tree, points, queries[unsure], k, 3 * length)
+    return found, is_sure
 
 
 @fused

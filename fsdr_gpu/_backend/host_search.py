@@ -6,17 +6,31 @@ from fsdr_gpu._backend.budgets import TREE_QUERIES, slices
 from fsdr_gpu._backend.devices import Array, HostArray, on_host
 from fsdr_gpu._backend.threads import map_pieces
 
-# The fewest rows of 1, 2, 3, ... features for which the tree is the faster one. With more features
-# than are listed it prunes next to nothing.
-MIN_TREE_ROWS = (0, 0, 0, 0, 1000, 2000, 4000, 6000, 8000, 12_000, 16_000, 24_000, 32_000, 48_000)
-MIN_TREE_ROWS += (64_000,)
+# Rows of up to the first number of features always go to the tree, and of over the second never.
+TREE_FEATURES = (4, 16)
+# A query costs the tree about what it costs a product with this many rows, times 2 ** dimension.
+ROWS_PER_QUERY = 300
 
 
-def suits_tree(rows: Array) -> bool:
-    """Whether a `Tree` is the faster way to search `rows`."""
-    n_rows, n_features = rows.shape
-    is_narrow = on_host(rows) and 0 < n_features <= len(MIN_TREE_ROWS)
-    return is_narrow and n_rows >= MIN_TREE_ROWS[n_features - 1]
+def suits_tree(rows: Array, sample: HostArray) -> bool:
+    """Whether a `Tree` is the faster way to search `rows`, of which `sample` holds a few."""
+    (n_rows, n_features), (few, many) = rows.shape, TREE_FEATURES
+    if not on_host(rows) or n_features > many:
+        return False
+    if n_features <= few:
+        return True
+    affordable = np.log2(n_rows / ROWS_PER_QUERY)
+    return affordable > 3 and affordable >= min(n_features, _dimension(sample))
+
+
+def _dimension(sample: HostArray) -> float:
+    """In how many dimensions rows spread around each other: Levina and Bickel's estimate."""
+    from scipy.spatial.distance import cdist
+
+    near = np.sort(cdist(sample[:64], sample))[:, 1:6]
+    near = near[near[:, 0] > 0]
+    growth = np.log(near[:, -1:] / near[:, :-1])
+    return growth.size / growth.sum() if growth.any() else np.inf
 
 
 class Tree:
@@ -25,7 +39,7 @@ class Tree:
     def __init__(self, rows: HostArray) -> None:
         from scipy.spatial import KDTree
 
-        self._tree = KDTree(rows, leafsize=16, balanced_tree=False)
+        self._tree = KDTree(rows, leafsize=32, balanced_tree=False)
         self._ranks = np.empty(len(rows), np.intp)
         self._ranks[self._tree.indices] = np.arange(len(rows))
 

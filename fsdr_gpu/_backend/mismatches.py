@@ -25,7 +25,7 @@ def plus_mismatches(cells: Array, first: Array, second: Array, weight: float) ->
         return _plus_mismatches(cells, first, second, weight)
     xp, n_places = namespace(cells), first.shape[0]
     count_dtype = xp.uint8 if n_places < 2**8 else xp.int32
-    for part in row_pieces(*cells.shape, cells):
+    for part in row_pieces(cells.shape[0], cells.shape[1], cells):
         counts = xp.zeros_like(cells[part, :], dtype=count_dtype)
         for place in range(n_places):
             differs = first[place, part][:, None] != second[place, :]

@@ -11,8 +11,10 @@ from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_ho
 from fsdr_gpu._backend.indexing import take_along_rows
 from fsdr_gpu._backend.tracing import c_type
 
-# NumPy finds the minimum of this many adjacent cells at nearly its full speed.
-GROUP_SIZE = 256
+# In a narrower row, looking at groups of cells first saves NumPy nothing.
+MIN_GROUPED_WIDTH = 3000
+# NumPy's `argmin` takes this many cells at a time, and any that are left over one by one.
+LANES = 64
 # NumPy sorts a row faster than it makes a pass for each cell wanted, if the row has fewer cells
 # than this for each, or if more passes than this are needed.
 CELLS_PER_PASS, MAX_PASSES = 4, 400
@@ -27,7 +29,7 @@ def smallest(
 
     `matrix` holds floats, none of them NaN. A cell's label is its column, unless `labels` gives
     each cell an int64 that no other in its row has. Of equal cells the lowest label comes first;
-    without `stable` any may, which is faster in PyTorch.
+    without `stable` any may, which is faster.
     """
     if is_cupy_array(matrix):
         return _smallest_by_blocks(matrix, k, labels)
@@ -38,31 +40,38 @@ def smallest(
     if is_torch_array(matrix):
         return _stable_topk(matrix, k) if stable else tuple(matrix.topk(k, largest=False))
     if on_host(matrix) and k <= min(matrix.shape[1] // CELLS_PER_PASS, MAX_PASSES):
-        columns = _argmin_by_groups(matrix, k)
+        columns = _repeated_argmin(matrix, k) if stable else _argmin_by_groups(matrix, k)
     else:
         columns = namespace(matrix).argsort(matrix, axis=1, stable=True)[:, :k]
     return take_along_rows(matrix, columns), columns
 
 
 def _argmin_by_groups(matrix: HostArray, k: int) -> HostArray:
-    """The k smallest cells lie in the k groups with the smallest minima, or after the last one."""
+    """The k smallest cells lie in the k groups with the smallest minima, or after the groups.
+
+    The groups interleave, which makes their minima quick to find, and loses the order of ties.
+    """
     n_rows, width = matrix.shape
-    n_groups = width // GROUP_SIZE
-    if 2 * n_groups < 3 * k:
+    if width < max(MIN_GROUPED_WIDTH, 32 * k):
         return _repeated_argmin(matrix, k)
-    grouped, rest = np.split(matrix, [n_groups * GROUP_SIZE], axis=1)
-    minima = np.minimum.reduceat(grouped, np.arange(n_groups) * GROUP_SIZE, axis=1)
-    groups = np.sort(_repeated_argmin(minima, k))
-    members = grouped.reshape(n_rows, n_groups, GROUP_SIZE)[np.arange(n_rows)[:, None], groups]
+    depth = math.isqrt(width // (6 * k))
+    n_groups = width // depth
+    grouped, rest = np.split(matrix, [depth * n_groups], axis=1)
+    grouped = grouped.reshape(n_rows, depth, n_groups)
+    groups = _repeated_argmin(grouped.min(axis=1), k)
+    members = grouped[np.arange(n_rows)[:, None], :, groups]
     picked = _repeated_argmin(np.hstack([members.reshape(n_rows, -1), rest]), k)
-    groups = np.hstack([groups, np.full((n_rows, 1), n_groups)])
-    return take_along_rows(groups, picked // GROUP_SIZE) * GROUP_SIZE + picked % GROUP_SIZE
+    places, steps = np.divmod(picked, depth)
+    in_groups = take_along_rows(groups, np.minimum(places, k - 1)) + steps * n_groups
+    return np.where(places < k, in_groups, depth * n_groups + steps)
 
 
 def _repeated_argmin(matrix: HostArray, k: int) -> HostArray:
-    left = np.array(matrix, order="C")
-    row_starts = np.arange(len(left)) * left.shape[1]
-    columns = np.empty((k, len(left)), np.intp)
+    n_rows, width = matrix.shape
+    left = np.empty((n_rows, width + -width % LANES), matrix.dtype)
+    left[:, :width], left[:, width:] = matrix, np.inf
+    row_starts = np.arange(n_rows) * left.shape[1]
+    columns = np.empty((k, n_rows), np.intp)
     for found in columns:
         last = left.take(cells := row_starts + left.argmin(axis=1, out=found))
         left.put(cells, np.inf)

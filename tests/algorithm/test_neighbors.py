@@ -79,7 +79,7 @@ def test_sparse_rows_and_the_tree_give_the_same_neighbours(X, k, monkeypatch):
     queries = np.arange(len(X))
     expected = brute_force(X, queries, k)
     assert_array_equal(nearest_neighbors(scipy.sparse.csr_array(X), queries, k), expected)
-    monkeypatch.setattr(host_search, "MIN_TREE_ROWS", (0,) * X.shape[1])
+    monkeypatch.setattr(host_search, "TREE_FEATURES", (X.shape[1],) * 2)
     assert_array_equal(nearest_neighbors(X, queries, k), expected)
 
 
@@ -91,6 +91,13 @@ def test_sparse_rows_may_be_unsorted_and_store_zeros_and_a_cell_twice():
     assert_array_equal(nearest_neighbors(X, queries, 5), brute_force(X.toarray(), queries, 5))
     assert_array_equal(X.indices, before.indices)
     assert_array_equal(X.data, before.data)
+
+
+@pytest.mark.parametrize("density", [0.002, 0.1])
+def test_sparse_rows_that_share_few_or_many_columns(density):
+    X = scipy.sparse.random_array((200, 2000), density=density, format="csr", random_state=0)
+    queries = np.arange(200)
+    assert_array_equal(nearest_neighbors(X, queries, 5), brute_force(X.toarray(), queries, 5))
 
 
 @pytest.mark.parametrize("n_features", [0, 1, 6])
@@ -144,6 +151,14 @@ def test_the_tree_holds_only_the_copies_that_can_be_neighbours(monkeypatch):
     found = nearest_neighbors(X, np.arange(len(X)), 5)
     assert sizes == [6 * 3**4]
     assert_allclose(X[found[:, -1]], X)
+
+
+def test_the_tree_takes_rows_that_spread_in_few_dimensions():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(10_000, 12))
+    flat = noise[:, :3] @ rng.normal(size=(3, 12))
+    assert host_search.suits_tree(flat, flat[:200])
+    assert not host_search.suits_tree(noise, noise[:200])
 
 
 def peak_bytes(work):

@@ -23,3 +23,13 @@ def test_smallest_agrees_with_a_sort(library, width, k, n_values, has_labels):
 
     assert_array_equal(host(values), np.take_along_axis(matrix, order, axis=1))
     assert_array_equal(host(picked), np.take_along_axis(labels, order, axis=1))
+
+
+@pytest.mark.parametrize("width", [40, 3000, 5003])
+def test_without_stable_the_values_are_the_same_and_no_column_comes_twice(library, width):
+    matrix = np.random.default_rng(0).integers(width // 3, size=(4, width)) * 1.0
+    matrix[0, :-2], matrix[1, -1] = np.inf, -1
+    values, columns = map(host, smallest(library(matrix), 8, stable=False))
+    assert_array_equal(values, np.sort(matrix)[:, :8])
+    assert_array_equal(values, np.take_along_axis(matrix, columns, axis=1))
+    assert np.diff(np.sort(columns)).all()

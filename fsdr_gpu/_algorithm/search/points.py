@@ -17,6 +17,8 @@ from fsdr_gpu._backend.reductions import squared_norms
 DISTANCE_BITS = 32
 # Squared distances that differ by more than this share of their size are never a tie.
 TIE = 2.0 ** (2 - DISTANCE_BITS)
+# An estimate whose error is below this share of its size is as good as a measured distance.
+NEGLIGIBLE = TIE / 2**12
 # A sparse column that is better filled than this is held dense. It is then faster to multiply, and
 # can be centred.
 DENSE_SHARE = 1 / 8

@@ -6,7 +6,7 @@ That is fast, but its error grows with |x|^2 rather than with the distance.
 import math
 from collections.abc import Callable
 
-from fsdr_gpu._algorithm.search.points import TIE, Points, rounded, sparse_squared_norms
+from fsdr_gpu._algorithm.search.points import NEGLIGIBLE, TIE, Points, rounded, sparse_squared_norms
 from fsdr_gpu._algorithm.search.shortlists import Shortlist
 from fsdr_gpu._algorithm.search.survey import Survey
 from fsdr_gpu._backend.budgets import budget, row_pieces, slices
@@ -24,13 +24,13 @@ from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take
 from fsdr_gpu._backend.mismatches import packed_columns, plus_mismatches
 from fsdr_gpu._backend.reductions import squared_norms
 from fsdr_gpu._backend.selection import smallest
+from fsdr_gpu._backend.sparse_products import dense_product
 from fsdr_gpu._backend.threads import map_pieces
 
-# An estimate whose error is below this share of its size is as good as a measured distance.
-NEGLIGIBLE = TIE / 2**12
+SPARE_CANDIDATES = 2
 
-# Takes queries and a span of rows. Returns the values and columns of the best cells of their tile.
-Chooser = Callable[[Array, slice], tuple[Array, Array]]
+# Takes queries, a span of rows and k. Returns the values and columns of each query's k best cells.
+Chooser = Callable[[Array, slice, int], tuple[Array, Array]]
 
 
 class Products:
@@ -51,64 +51,54 @@ class Products:
             self._codes = packed_columns(points.codes)
         self._rounding = (4 + math.sqrt(points.row_cells)) * float(xp.finfo(dtype).eps)
         self._underflow = points.row_cells * float(xp.finfo(dtype).smallest_normal)
-        self.is_exact = _is_whole(survey.sample) and self._rounds_nothing()
+        self._is_exact = _is_whole(survey.sample) and self._rounds_nothing()
 
-    def shortlist(self, queries: Array, length: int) -> Shortlist:
-        """The `length` rows with the smallest estimates, for each query."""
-
-        def choose(asking: Array, span: slice) -> tuple[Array, Array]:
-            cells = self._tile(asking, span)
-            return smallest(cells, min(length, cells.shape[1]), stable=self.is_exact)
-
-        cells, candidates = self._best_of_tiles(choose, queries, length, n_copies=1)
+    def shortlist(self, queries: Array, k: int) -> Shortlist:
+        """The rows with the smallest estimates for each query: `k`, and a few spare if need be."""
+        length = min(k if self._is_exact else k + SPARE_CANDIDATES, self._points.n_rows)
+        cells, candidates = self._best_of_tiles(self._smallest_in_tile, queries, length, n_copies=1)
         norms = take(self._norms, queries)
         estimates = _as_distances(cells, norms, self._scale, widest_float(queries))
-        if self.is_exact:
+        if self._is_exact:
             return Shortlist(candidates, estimates, None)
         bounds = self._rounding, self._underflow, self._scale, estimates.dtype
         return Shortlist(candidates, estimates, _error(cells, norms, *bounds))
 
     def nearest(self, queries: Array, k: int) -> Array:
         """The `k` nearest rows to each query, whatever the number of ties and the cancellation."""
+        return self._best_of_tiles(self._nearest_in_tile, queries, k, n_copies=4)[1]
 
-        def choose(asking: Array, span: slice) -> tuple[Array, Array]:
-            n_wanted = min(k, span.stop - span.start)
-            return smallest(self._contenders(asking, span, n_wanted), n_wanted)
+    def _smallest_in_tile(self, queries: Array, span: slice, k: int) -> tuple[Array, Array]:
+        return smallest(self._tile(queries, span), k, stable=self._is_exact)
 
-        return self._best_of_tiles(choose, queries, k, n_copies=8)[1]
-
-    def _contenders(self, queries: Array, span: slice, k: int) -> Array:
-        """A tile with the distances of all that can be among the `k` nearest, and infinity."""
+    def _nearest_in_tile(self, queries: Array, span: slice, k: int) -> tuple[Array, Array]:
+        """Every cell within the error of the k-th smallest is a candidate."""
         xp, width = namespace(queries), span.stop - span.start
         cells, norms = self._tile(queries, span), take(self._norms, queries)
         best = smallest(cells, k, stable=False)[0]
         error = _error(best, norms, self._rounding, self._underflow, 1.0, cells.dtype)
         limit = best[:, -1] + 2 * error + TIE * xp.abs(best[:, -1] + norms)
         places = flatnonzero(cells <= limit[:, None])
-        askers = places // width
+        askers, columns = places // width, places % width
         estimates = take(xp.reshape(cells, (-1,)), places) + take(norms, askers)
         distances = rounded(estimates) / self._scale / self._scale
         if (blurred := flatnonzero(take(error, askers) > NEGLIGIBLE * estimates)).shape[0]:
-            rows, others = take(queries, take(askers, blurred)), take(places, blurred) % width
-            put(
-                distances, blurred, self._points.distances(rows, others[:, None] + span.start)[:, 0]
-            )
-        tile = xp.reshape(xp.full_like(cells, xp.inf), (-1,))
-        put(tile, places, distances)
-        return xp.reshape(tile, cells.shape)
+            rows, others = take(queries, take(askers, blurred)), take(columns, blurred) + span.start
+            put(distances, blurred, self._points.distances(rows, others[:, None])[:, 0])
+        bounds = xp.searchsorted(askers, arange(queries.shape[0] + 1, queries))
+        nearest, chosen = _smallest_of_runs(distances, bounds, k)
+        return nearest, take(columns, chosen)
 
     def _tile(self, queries: Array, span: slice) -> Array:
         """Scaled estimates, without the query's own |x|^2, which changes no order."""
         xp = namespace(queries)
         cells = _as_queries(self._targets, queries) @ self._targets[span, :].T
         if self._points.sparse is not None:
-            cells += (self._sparse[queries] @ self._sparse_spans[span.start]).toarray()
+            cells += dense_product(self._sparse[queries], self._sparse_spans[span.start])
         if self._points.codes is not None:
-            asking, weight = (
-                xp.take(self._codes, queries, axis=1),
-                self._points.penalty * self._scale,
-            )
-            cells = plus_mismatches(cells, asking, self._codes[:, span], weight**2)
+            asking = xp.take(self._codes, queries, axis=1)
+            weight = (self._points.penalty * self._scale) ** 2
+            cells = plus_mismatches(cells, asking, self._codes[:, span], weight)
         return cells
 
     def _best_of_tiles(
@@ -117,16 +107,16 @@ class Products:
         """The `k` best of what `choose` picks, which holds `n_copies` arrays of a tile's size."""
 
         def search(part: slice) -> tuple[Array, Array]:
-            values, columns = zip(*(choose(queries[part], at) for at in self._spans), strict=True)
+            chosen = [choose(queries[part], at, min(k, at.stop - at.start)) for at in self._spans]
+            values, columns = zip(*chosen, strict=True)
             if len(self._spans) == 1:
                 return values[0], columns[0]
             rows = [found + at.start for found, at in zip(columns, self._spans, strict=True)]
             return smallest(concat(values, axis=1), k, concat(rows, axis=1))
 
         sizes, n_queries = budget(queries), queries.shape[0]
-        height = sizes.distance_cells // (
-            n_copies * max(self._spans[0].stop, self._targets.shape[1])
-        )
+        query_cells = n_copies * max(self._spans[0].stop, self._targets.shape[1])
+        height = sizes.distance_cells // query_cells
         height = min(height, max(math.ceil(n_queries / sizes.search_jobs), sizes.min_job_queries))
         values, rows = zip(*map_pieces(search, slices(n_queries, height), queries), strict=True)
         return concat(values), concat(rows)
@@ -140,9 +130,19 @@ class Products:
         return largest + points.row_cells * points.penalty**2 < 2**24 and _is_whole(points)
 
 
+def _smallest_of_runs(values: Array, bounds: Array, k: int) -> tuple[Array, Array]:
+    """The `k` smallest of each run `values[bounds[i] : bounds[i + 1]]`, and their places."""
+    xp = namespace(values)
+    starts, stops = bounds[:-1][:, None], bounds[1:][:, None]
+    places = starts + arange(int(xp.max(stops - starts)), values)
+    padded = xp.where(places < stops, take(values, xp.minimum(places, stops - 1)), xp.inf)
+    best, steps = smallest(padded, k)
+    return best, starts + steps
+
+
 def _is_whole(points: Points) -> bool:
     xp, dense = namespace(points.dense), points.dense
-    parts = [dense[part, :] for part in row_pieces(*dense.shape, dense)]
+    parts = [dense[part, :] for part in row_pieces(points.n_rows, dense.shape[1], dense)]
     parts += [] if points.sparse is None else [points.sparse.data]
     return points.penalty.is_integer() and all(xp.all(xp.floor(part) == part) for part in parts)
 
@@ -164,8 +164,8 @@ def _as_targets(rows: Array, centre: Array, scale: float, dtype: DType) -> Array
 def _scaled(rows: Array, centre: Array, scale: float, dtype: DType) -> Array:
     xp = namespace(rows)
     wider = rows.dtype if dtype == xp.float32 else dtype
-    gaps = xp.astype(rows, wider, copy=False) - xp.astype(centre, wider)
-    gaps *= scale
+    gaps = xp.astype(rows, wider, copy=False) * scale
+    gaps -= xp.astype(centre, wider) * scale
     return xp.astype(gaps, dtype, copy=False)
 
 

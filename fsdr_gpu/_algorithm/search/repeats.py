@@ -36,7 +36,7 @@ def _fingerprints(points: Points) -> Array:
     def weighted_sums(matrix: Array) -> Array:
         # A matrix product could round equal rows differently, by their place in its blocks.
         weights = move(1 + rng.random(matrix.shape[1]), matrix)
-        parts = row_pieces(*matrix.shape, matrix)
+        parts = row_pieces(points.n_rows, matrix.shape[1], matrix)
         return concat([xp.sum(xp.astype(matrix[at, :], dtype) * weights, axis=1) for at in parts])
 
     sums = weighted_sums(points.dense)
