@@ -1,12 +1,15 @@
-"""`sampling_strategy`, in every form of imbalanced-learn, worked out from the class counts."""
+"""`sampling_strategy`, in imbalanced-learn's forms and two more, worked out from class counts."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from fsdr_gpu._backend.devices import as_scalar
-from fsdr_gpu._core.parameters import is_number
+import numpy as np
 
-NAMES = ("auto", "minority", "not minority", "not majority", "all")
+from fsdr_gpu._backend.devices import as_scalar
+from fsdr_gpu._core.parameters import is_count, is_number
+
+NAMES = ("auto", "minority", "not minority", "not majority", "all", "sqrt")
 
 
 def rows_to_add(strategy: Any, counts: dict[Hashable, int], y: Any) -> dict[Hashable, int]:
@@ -26,19 +29,33 @@ def rows_to_add(strategy: Any, counts: dict[Hashable, int], y: Any) -> dict[Hash
     strategy = as_scalar(strategy)
     majority, minority = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
     largest = counts[majority]
+    others = {label: count for label, count in counts.items() if label != majority}
+    if is_count(strategy, 2):
+        return {label: max(int(strategy) - count, 0) for label, count in counts.items()}
     if is_number(strategy) and 0 < strategy <= 1:
-        others = (item for item in counts.items() if item[0] != majority)
-        return {label: max(int(largest * strategy - count), 0) for label, count in others}
+        final = _share(largest, strategy)
+        return {label: max(final - count, 0) for label, count in others.items()}
     if not (isinstance(strategy, str) and strategy in NAMES):
         msg = (
-            f"sampling_strategy must be one of {NAMES}, a ratio in (0, 1], a dict of final counts "
-            f"or a callable that returns one, not {strategy!r}."
+            f"sampling_strategy must be one of {NAMES}, a ratio in (0, 1], a least count as an "
+            "integer of 2 or more, a dict of final counts or a callable that returns one, "
+            f"not {strategy!r}."
         )
         raise ValueError(msg)
+    if strategy == "sqrt":
+        return {label: round(math.sqrt(largest * n)) - n for label, n in others.items()}
     if strategy == "minority":
         return {minority: largest - counts[minority]}
     spared = {"all": [], "not minority": [minority]}.get(strategy, [majority])
     return {label: largest - count for label, count in counts.items() if label not in spared}
+
+
+def _share(count: int, ratio: Any) -> int:
+    """`count * ratio` rounded down, forgiving float error: 100 * 0.29 is just below 29."""
+    precision = np.finfo(ratio.dtype if isinstance(ratio, np.floating) else float).eps
+    share = count * float(ratio)
+    is_whole = math.isclose(share, round(share), rel_tol=2 * max(precision, math.ulp(1)))
+    return round(share) if is_whole else math.floor(share)
 
 
 def _to_final_counts(wanted: Mapping[Any, Any], counts: dict[Hashable, int]) -> dict[Hashable, int]:
