@@ -17,6 +17,7 @@ __version__ = "26.10.2"
 SHARED = {"all", "any", "astype", "columns", "copy", "drop", "dtype", "dtypes", "equals", "fillna"}
 SHARED |= {"get_indexer", "head", "index", "isna", "isnull", "name", "ndim", "notna", "rename"}
 SHARED |= {"reset_index", "shape", "start", "step", "stop", "sum", "to_frame", "unique", "where"}
+SHARED |= {"dropna", "memory_usage"}
 # cuDF keeps these on the host, as pandas objects.
 ON_HOST = {"columns", "dtypes"}
 
@@ -58,6 +59,13 @@ class _Indexer:
         self._pandas = indexer
 
     __getitem__ = _delegated("__getitem__")
+
+
+class _Strings:
+    def __init__(self, strings):
+        self._pandas = strings
+
+    contains = _delegated("contains")
 
 
 class _Frame:
@@ -133,6 +141,13 @@ class _Column(_Frame):
 
 class Series(_Column):
     _pandas_type = pd.Series
+
+    @property
+    def str(self):
+        return _Strings(self._pandas.str)
+
+    def factorize(self):
+        return tuple(map(from_pandas, self._pandas.factorize()))
 
 
 class Index(_Column):

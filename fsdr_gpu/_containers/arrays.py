@@ -1,6 +1,8 @@
-"""NumPy, CuPy, PyTorch and other array API matrices, and lists of rows."""
+"""NumPy, CuPy, PyTorch and other array API arrays, and lists of rows."""
 
-from collections.abc import Sequence
+import math
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +11,52 @@ from array_api_compat import is_array_api_obj, is_writeable_array
 from fsdr_gpu._backend.devices import (
     Array,
     Device,
+    HostArray,
     active_device,
     device_of,
+    dtype_kind,
     move,
     namespace,
     workable,
 )
 from fsdr_gpu._backend.indexing import compact, take
 from fsdr_gpu._backend.threads import copying_jobs, run_jobs
-from fsdr_gpu._containers.table import Addition, Block, Table, writing_jobs
+from fsdr_gpu._containers.table import Addition, Block, Table, TextColumn, writing_jobs
+
+# The sizes of Python objects are measured on about this many cells.
+SAMPLED_OBJECTS = 256
+
+
+def object_bytes(cells: HostArray) -> float:
+    """The mean memory behind a new cell of an object array.
+
+    An interpolated float is an object of its own, and so is an integer that Python does not cache.
+    A copied cell shares its anchor's object.
+    """
+    sizes = [
+        sys.getsizeof(cell) * (isinstance(cell, float) or (type(cell) is int and abs(cell) > 256))
+        for cell in _spread_sample(cells)
+    ]
+    return sum(sizes) / max(len(sizes), 1)
+
+
+def _spread_sample(cells: HostArray) -> list[Any]:
+    """Whole rows of a matrix, evenly spaced, as one list of cells."""
+    return cells[:: max(cells.size // SAMPLED_OBJECTS, 1)].ravel().tolist()
+
+
+def _cell_bytes(cells: Array) -> float:
+    xp, kind = namespace(cells), dtype_kind(cells)
+    if kind == "O":
+        return cells.itemsize + object_bytes(cells)
+    if kind == "T":  # text that is too long for the cell itself is stored beside the array
+        lengths = [len(str(cell).encode()) for cell in _spread_sample(cells)]
+        return cells.itemsize + sum(n for n in lengths if n >= cells.itemsize) / max(
+            len(lengths), 1
+        )
+    if kind in "iuf":  # the array API has no itemsize
+        return (xp.finfo if kind == "f" else xp.iinfo)(cells.dtype).bits // 8
+    return 1 if kind == "b" else cells.itemsize
 
 
 def _read_array(data: Any, name: str) -> tuple[Array, Device]:
@@ -42,7 +81,7 @@ def _read_array(data: Any, name: str) -> tuple[Array, Device]:
 
 
 class ArrayTable(Table):
-    """A matrix of one dtype."""
+    """An array of one dtype. Rows with several axes, such as images, are worked on flattened."""
 
     def __init__(self, X: Any, name: str = "X") -> None:
         self._is_list = isinstance(X, list | tuple)
@@ -50,24 +89,32 @@ class ArrayTable(Table):
         cells, self.user_device = _read_array(
             np.array(X, dtype=object) if self._is_list else X, name
         )
-        if cells.ndim != 2:
+        if cells.ndim < 2:
             msg = (
                 f"{name} must be a table with rows of equal length, but this {type(X).__name__} "
-                f"has the shape {tuple(cells.shape)}. Use {name}.reshape(-1, 1) for one feature "
-                f"and {name}.reshape(len({name}), -1) to flatten each row."
+                f"has the shape {tuple(cells.shape)}. Use {name}.reshape(-1, 1) for one feature."
             )
             raise ValueError(msg)
         xp = namespace(cells)
         if cells.dtype in (xp.complex64, xp.complex128):
             msg = f"Complex data not supported. Split {name} into its real and imaginary parts."
             raise ValueError(msg)
-        self.cells = cells
-        self.n_rows, self.n_columns = cells.shape
+        self._row_shape = tuple(cells.shape[1:])
+        self.n_rows, self.n_columns = cells.shape[0], math.prod(self._row_shape)
         self.work_device = device_of(cells)
+        if cells.ndim > 2:
+            with active_device(self.work_device):
+                cells = xp.reshape(cells, (self.n_rows, self.n_columns))
+        self.cells = cells
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._row_shape
 
     @property
     def row_bytes(self) -> float:
-        return self.n_columns * getattr(self.cells, "itemsize", 1)
+        # A list of rows costs a pointer to each row and a list for it, besides the cells.
+        return self.n_columns * _cell_bytes(self.cells) + self._is_list * sys.getsizeof([None])
 
     def take(self, rows: Array) -> Self:
         with active_device(self.work_device):  # y may be on another GPU than X
@@ -87,8 +134,16 @@ class ArrayTable(Table):
         with active_device(self.work_device):
             return self._holding(compact(self.cells, move(kept, self.cells)))
 
+    def text_columns(self, is_wanted: HostArray) -> Iterator[tuple[int, TextColumn]]:
+        if dtype_kind(self.cells) in "OSTU":
+            yield from ((at, self.cells[:, at]) for at in np.flatnonzero(is_wanted).tolist())
+
     def native(self) -> Any:
-        return self.cells.tolist() if self._is_list else move(self.cells, self.user_device)
+        cells = self.cells
+        if len(self.row_shape) > 1:
+            with active_device(self.work_device):
+                cells = namespace(cells).reshape(cells, (self.n_rows, *self.row_shape))
+        return cells.tolist() if self._is_list else move(cells, self.user_device)
 
     def _holding(self, cells: Array) -> Self:
         return self._with(cells=cells, n_rows=cells.shape[0])

@@ -1,39 +1,70 @@
-"""Polars, PyArrow, cuDF and other data frames, through narwhals."""
+"""Data frames through narwhals. cuDF's need no more than this; Polars and PyArrow add a little."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
 
-from fsdr_gpu._backend.devices import Array, frame_cells, frame_device, namespace, to_host
-from fsdr_gpu._backend.indexing import row_major
+from fsdr_gpu._backend.devices import (
+    Array,
+    HostArray,
+    frame_cells,
+    frame_device,
+    move,
+    namespace,
+    to_host,
+)
+from fsdr_gpu._backend.indexing import row_major, take
 from fsdr_gpu._backend.threads import run_jobs
-from fsdr_gpu._containers.table import Addition, Block, Table, writing_jobs
+from fsdr_gpu._containers.levels import vector_codes
+from fsdr_gpu._containers.pandas_columns import column_codes
+from fsdr_gpu._containers.table import (
+    Addition,
+    Block,
+    Table,
+    TextColumn,
+    among_all_parents,
+    writing_jobs,
+)
 
-NUMERIC_TYPES = ["Float32", "Float64", "Int8", "Int16", "Int32", "Int64"]
+NUMERIC_TYPES = ["Float16", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"]
 NUMERIC_TYPES += ["UInt8", "UInt16", "UInt32", "UInt64"]
-NUMPY_DTYPES = {getattr(nw, name): np.dtype(name.lower()) for name in NUMERIC_TYPES}
-NUMPY_DTYPES[nw.Boolean] = np.dtype(bool)
+# By the name of the narwhals dtype.
+NUMPY_DTYPES = {name: np.dtype(name.lower()) for name in NUMERIC_TYPES} | {
+    "Boolean": np.dtype(bool)
+}
 
 
 class FrameTable(Table):
-    """A data frame. Its numeric columns form one block per dtype."""
+    """A data frame. Its numeric columns form one block per dtype.
 
-    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+    `names` are the user's names for the columns, if `frame` has others.
+    """
+
+    def __init__(self, frame: nw.DataFrame[Any], names: Sequence[Hashable] | None = None) -> None:
         self.frame = frame
         self.n_rows, self.n_columns = frame.shape
-        self.names = frame.columns
+        self.names = frame.columns if names is None else names
         self.work_device = self.user_device = frame_device(frame.to_native())
         self._groups: dict[np.dtype[Any], list[int]] = defaultdict(list)
+        self._copied: list[int] = []
+        self._text: list[int] = []
         for position, dtype in enumerate(frame.schema.dtypes()):
-            if type(dtype) in NUMPY_DTYPES:
-                self._groups[NUMPY_DTYPES[type(dtype)]].append(position)
+            cell_dtype = NUMPY_DTYPES.get(type(dtype).__name__)
+            (self._copied if cell_dtype is None else self._groups[cell_dtype]).append(position)
+            if isinstance(dtype, nw.String):
+                self._text.append(position)
+        # Tables made from this one have no nulls in other columns either.
+        self._nullable = {
+            position for position, column in enumerate(frame.iter_columns()) if column.null_count()
+        }
 
     @property
     def row_bytes(self) -> float:
-        return sum(dtype.itemsize * len(group) for dtype, group in self._groups.items())
+        numeric = sum(dtype.itemsize * len(group) for dtype, group in self._groups.items())
+        return numeric + (self._copied_bytes() if self._copied else 0)
 
     def take(self, rows: Array) -> Self:
         return self._holding(self.frame[to_host(rows)])
@@ -42,66 +73,95 @@ class FrameTable(Table):
         return [self._block(dtype, group) for dtype, group in self._groups.items()]
 
     def extended(self, additions: Sequence[Addition]) -> Self:
-        return self._holding(nw.concat([self.frame, *map(self._render, additions)]))
+        parts = [self.frame, self._render(additions)] if additions else [self.frame]
+        return self._holding(nw.concat(parts))
+
+    def recombined(self, sources: Array) -> Self:
+        pairs = zip(self.frame.iter_columns(), to_host(sources).T, strict=True)
+        columns = [nw.maybe_reset_index(column[np.ascontiguousarray(at)]) for column, at in pairs]
+        return self._holding(self._of_columns([column.to_native() for column in columns]))
+
+    def text_columns(self, is_wanted: HostArray) -> Iterator[tuple[int, TextColumn]]:
+        return ((at, self._column(at)) for at in self._text if is_wanted[at])
 
     def native(self) -> Any:
         return nw.maybe_reset_index(self.frame).to_native()
 
+    def _column_codes(self, positions: HostArray) -> Iterator[Array]:
+        dtypes = {at: dtype for dtype, group in self._groups.items() for at in group}
+        for position in positions.tolist():
+            if position in dtypes:
+                block = self._block(dtypes[position], [position])
+                missing = None if block.missing is None else block.missing[:, 0]
+                yield vector_codes(block.cells[:, 0], missing)
+            else:
+                yield move(self._copied_codes(self._column(position)), self.work_device)
+
+    def _copied_codes(self, column: nw.Series[Any]) -> Array:
+        """The codes of a column that is in no block."""
+        if not column.implementation.is_cudf() or column.dtype.is_nested():
+            return column_codes(column.to_pandas())
+        # Only the levels leave the GPU. The code -1 is a gap.
+        codes, levels = column.to_native().factorize()
+        ranks = np.append(np.int32(len(levels)), column_codes(levels.to_pandas()))
+        return take(move(ranks, self.work_device), codes.astype(np.int64) + 1)
+
+    def _copied_bytes(self) -> float:
+        """The memory of a row's cells that are in no block."""
+        sizes = self.frame[:, self._copied].to_native().memory_usage(index=False)
+        return float(sizes.sum()) / max(self.n_rows, 1)
+
+    def _column(self, position: int) -> nw.Series[Any]:
+        return self.frame.get_column(self.frame.columns[position])
+
     def _block(self, dtype: np.dtype[Any], positions: list[int]) -> Block:
-        frame = self.frame[:, positions]
+        frame = self.frame if len(positions) == self.n_columns else self.frame[:, positions]
         missing = None
-        if any(column.null_count() for column in frame.iter_columns()):
+        if any(self._column(at).null_count() for at in self._nullable.intersection(positions)):
             missing = frame_cells(frame.select(nw.all().is_null()), np.dtype(bool))
             frame = frame.select(nw.all().fill_null(dtype.type(0).item()))
         return Block(np.array(positions), row_major(frame_cells(frame, dtype)), missing)
 
-    def _render(self, addition: Addition) -> nw.DataFrame[Any]:
-        xp, n_rows = namespace(self.work_device), addition.n_rows
+    def _render(self, additions: Sequence[Addition]) -> nw.DataFrame[Any]:
+        xp, n_rows = namespace(self.work_device), sum(addition.n_rows for addition in additions)
         # Stored column by column, so that the frame can adopt each one without a copy.
         groups = self._groups.items()
         buffers = [xp.empty((len(group), n_rows), dtype=dtype) for dtype, group in groups]
         anchors = xp.empty(n_rows, dtype=np.int64)
         run_jobs(
-            writing_jobs([addition], [buffer.T for buffer in buffers], anchors), self.work_device
+            writing_jobs(additions, [buffer.T for buffer in buffers], anchors), self.work_device
         )
+        columns: dict[int, Any] = {}
+        for group, buffer in zip(self._groups.values(), buffers, strict=True):
+            columns.update(zip(group, map(self._adopted, group, buffer), strict=True))
 
-        rendered: dict[int, Array] = {}
-        nullable: set[int] = set()
-        for block, buffer in zip(addition.blocks, buffers, strict=True):
-            rendered.update(zip(block.positions.tolist(), buffer, strict=True))
-            if block.missing is not None:
-                nullable.update(block.positions[to_host(block.missing.any(axis=0))].tolist())
-        parents = addition.parents
-        assert isinstance(parents, FrameTable)
+        tables = [addition.parents for addition in additions]
+        parents = [table for table in tables if isinstance(table, FrameTable)]
+        # A copied cell is its anchor's, and so is a null.
+        if inherited := set(self._copied).union(*(table._nullable for table in parents)):
+            joined = nw.concat([table.frame for table in parents])
+            backend = joined.implementation
+            rows = among_all_parents(to_host(anchors), additions)
+            for position, column in enumerate(joined.iter_columns()):
+                if position in inherited:
+                    cells = nw.maybe_reset_index(column[rows])
+                    if position in columns:
+                        new = nw.from_dict({"new": columns[position]}, backend=backend)["new"]
+                        cells = new.zip_with(~cells.is_null(), cells)
+                    columns[position] = cells.to_native()
+        return self._of_columns([columns[position] for position in range(self.n_columns)])
 
-        def of_anchors(name: str) -> nw.Series[Any]:
-            return nw.maybe_reset_index(parents.frame.get_column(name)[to_host(anchors)])
-
-        columns = {}
-        for position, name in enumerate(self.frame.columns):
-            if position not in rendered:
-                columns[name] = of_anchors(name).to_native()
-                continue
-            column = self._new_column(name, rendered[position])
-            if position in nullable:
-                copies = of_anchors(name)
-                column = column.zip_with(~copies.is_null(), copies)
-            columns[name] = column.to_native()
-        return self._with_own_schema(nw.from_dict(columns, backend=self.frame.implementation))
-
-    def _new_column(self, name: str, cells: Array) -> nw.Series[Any]:
-        column = nw.new_series(name, cells, backend=self.frame.implementation)
+    def _adopted(self, position: int, cells: Array) -> Any:
+        """New cells in a form from which the library makes a column of the right dtype."""
         if not self.frame.implementation.is_cudf():
-            return column
+            return cells
         # narwhals has one name for both of cuDF's int64 and Int64.
-        dtype = self.frame.get_column(name).to_native().dtype
-        return nw.from_native(column.to_native().astype(dtype), series_only=True)
+        column = nw.new_series("", cells, backend=self.frame.implementation).to_native()
+        return column.astype(self._column(position).to_native().dtype)
 
-    def _with_own_schema(self, frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
-        """Arrow tables join only if they also agree on nullability and field metadata."""
-        if not frame.implementation.is_pyarrow():
-            return frame
-        return nw.from_native(frame.to_native().cast(self.frame.to_native().schema))
+    def _of_columns(self, columns: list[Any]) -> nw.DataFrame[Any]:
+        named = dict(zip(self.frame.columns, columns, strict=True))
+        return nw.from_dict(named, backend=self.frame.implementation)
 
     def _holding(self, frame: nw.DataFrame[Any]) -> Self:
         return self._with(frame=frame, n_rows=len(frame))

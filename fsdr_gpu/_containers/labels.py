@@ -129,7 +129,8 @@ def sorted_counts(counts: dict[Any, int]) -> dict[Hashable, int]:
     if any(label is None or label != label for label in counts):
         raise missing_label()
     for label in counts:
-        if isinstance(label, numbers.Real) and not float(label).is_integer():
+        is_fractional = isinstance(label, numbers.Real) and not isinstance(label, numbers.Integral)
+        if is_fractional and not float(label).is_integer():
             msg = (
                 f"Unknown label type: continuous. y holds {label!r}, but oversampling needs "
                 "classes. Use whole numbers or strings as labels."

@@ -4,7 +4,7 @@ They can hold object and sparse columns and repeated names, and their plain colu
 handled a whole dtype at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,26 @@ from narwhals.dependencies import get_pandas
 from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, to_host
 from fsdr_gpu._backend.indexing import compact
 from fsdr_gpu._backend.threads import copying_jobs, run_jobs
-from fsdr_gpu._containers.table import Addition, Block, Table, writing_jobs
+from fsdr_gpu._containers.arrays import SAMPLED_OBJECTS, object_bytes
+from fsdr_gpu._containers.pandas_columns import (
+    as_text,
+    cell_bytes,
+    cell_dtype,
+    column_codes,
+    is_sparse,
+    may_hold_text,
+    numbers_array,
+    read_numbers,
+    take_cells,
+)
+from fsdr_gpu._containers.table import (
+    Addition,
+    Block,
+    Table,
+    TextColumn,
+    among_all_parents,
+    writing_jobs,
+)
 
 
 class PandasTable(Table):
@@ -25,35 +44,43 @@ class PandasTable(Table):
         self.names = frame.columns.tolist()
         self.work_device = self.user_device = HOST_DEVICE
         by_dtype: dict[Any, list[int]] = {}
-        self._copied: list[int] = []
         for position, dtype in enumerate(frame.dtypes.tolist()):
-            is_block = _cell_dtype(dtype) is not None
-            (by_dtype.setdefault(dtype, []) if is_block else self._copied).append(position)
-        self._groups = list(by_dtype.items())
+            by_dtype.setdefault(dtype, []).append(position)
+        self._dtypes = list(by_dtype.items())
+        self._groups = [group for group in self._dtypes if cell_dtype(group[0]) is not None]
+        self._copied = self._positions(lambda dtype: cell_dtype(dtype) is None)
+        self._sparse = self._positions(is_sparse)
+        for dtype, positions in self._dtypes:
+            if hasattr(dtype, "pyarrow_dtype"):
+                from fsdr_gpu._containers.arrow_columns import refuse_unindexable
+
+                refuse_unindexable(dtype.pyarrow_dtype, self.names[positions[0]])
         self._storage: tuple[list[Any], list[Any]] = [], []  # what `extended` built the frame from
 
     @property
     def row_bytes(self) -> float:
-        plain = (group for group in self._groups if isinstance(group[0], np.dtype))
-        return sum(dtype.itemsize * len(positions) for dtype, positions in plain)
+        total = 0.0
+        for dtype, positions in self._dtypes:
+            if not isinstance(dtype, np.dtype):
+                total += sum(cell_bytes(column.array) for column in self._series(positions))
+                continue
+            total += len(positions) * dtype.itemsize
+            if dtype.kind == "O":
+                sample = self.frame.iloc[:: max(self.n_rows * len(positions) // SAMPLED_OBJECTS, 1)]
+                total += len(positions) * object_bytes(sample.take(positions, axis=1).to_numpy())
+        return total
 
     def take(self, rows: Array) -> Self:
-        return self._holding(self.frame.take(to_host(rows)))
+        return self._holding(_take(self.frame, to_host(rows), self._sparse))
 
     def blocks(self) -> list[Block]:
         blocks = []
         for dtype, positions in self._groups:
-            columns, missing = self._columns(positions), None
             if isinstance(dtype, np.dtype):
-                cells = columns.to_numpy(dtype)
+                cells, missing = self._columns(positions).to_numpy(dtype), None
             else:
-                missing = columns.isna().to_numpy(bool)
-                cell_dtype = _cell_dtype(dtype)
-                zero = np.zeros((), cell_dtype).item()
-                filled = [
-                    column.to_numpy(cell_dtype, na_value=zero) for _, column in columns.items()
-                ]
-                cells = np.column_stack(filled)
+                columns = [read_numbers(column.array) for column in self._series(positions)]
+                cells, missing = map(np.column_stack, zip(*columns, strict=True))
             blocks.append(Block(np.array(positions), np.ascontiguousarray(cells), missing))
         return blocks
 
@@ -64,32 +91,53 @@ class PandasTable(Table):
         jobs, buffers = [], []
         for dtype, positions in self._groups:
             n_kept = self.n_rows if isinstance(dtype, np.dtype) else 0
-            buffers.append(np.empty((len(positions), n_kept + n_new), _cell_dtype(dtype)))
+            buffers.append(np.empty((len(positions), n_kept + n_new), cell_dtype(dtype)))
             if n_kept:
                 jobs += self._copying_jobs(positions, buffers[-1])
         anchors = np.empty(n_new, np.intp)
         outs = [buffer.T[buffer.shape[1] - n_new :] for buffer in buffers]
         run_jobs(jobs + writing_jobs(additions, outs, anchors), self.work_device)
 
+        anchors = among_all_parents(anchors, additions) if additions else anchors
         plain, others = [], []
-        for (dtype, positions), buffer in zip(self._groups, buffers, strict=True):
+        for number, (dtype, positions) in enumerate(self._groups):
+            buffer = buffers[number]
             if isinstance(dtype, np.dtype):
                 plain.append((positions, buffer.T))
                 continue
-            blank = self._of_anchors(positions, additions, anchors).isna().to_numpy(bool)
-            new = pd.DataFrame(buffer.T, columns=positions).astype(dtype)
-            others.append(self._below(positions, new.mask(blank) if blank.any() else new))
+            masks: list[Any] = [addition.blocks[number].missing for addition in additions]
+            missing = np.concatenate([np.empty((0, len(positions)), bool), *masks]).T
+            columns = {
+                position: numbers_array(dtype, cells, gaps[anchors])
+                for position, cells, gaps in zip(positions, buffer, missing, strict=True)
+            }
+            others.append(self._below(positions, pd.DataFrame(columns, copy=False)))
         if self._copied:
-            copies = self._of_anchors(self._copied, additions, anchors)
-            others.append(self._below(self._copied, copies))
+            others.append(self._below(self._copied, self._copies(additions, anchors)))
         return self._assembled(plain, others)
 
     def thinned(self, kept: Array) -> Self:
         kept, (plain, others) = to_host(kept), self._storage
+        parts = [_take(part, kept, _sparse_places(part)) for part in others]
         return self._assembled(
             [(positions, compact(cells, kept)) for positions, cells in plain],
-            [part.take(kept).reset_index(drop=True) for part in others],
+            [part.reset_index(drop=True) for part in parts],
         )
+
+    def recombined(self, sources: Array) -> Self:
+        pd, columns = get_pandas(), {}
+        for position, (_, column) in enumerate(self.frame.items()):
+            cells = take_cells(column.array, to_host(sources)[:, position])
+            # Without its dtype, pandas would turn a column of objects into one of text or dates.
+            columns[position] = pd.Series(cells, dtype=column.dtype, copy=False)
+        return self._assembled([], [pd.DataFrame(columns, copy=False)])
+
+    def text_columns(self, is_wanted: HostArray) -> Iterator[tuple[int, TextColumn]]:
+        positions = [at for at in self._positions(may_hold_text) if is_wanted[at]]
+        return zip(positions, map(as_text, self._series(positions)), strict=True)
+
+    def _column_codes(self, positions: HostArray) -> Iterator[Array]:
+        return map(column_codes, self._series(positions.tolist()))
 
     def _assembled(self, plain: list[tuple[list[int], HostArray]], others: list[Any]) -> Self:
         """A table of (positions, matrix) pairs and of frames whose columns are positions."""
@@ -106,13 +154,22 @@ class PandasTable(Table):
         return frame
 
     def _columns(self, positions: list[int]) -> Any:
-        return self.frame if len(positions) == self.n_columns else self.frame.iloc[:, positions]
+        if positions[-1] - positions[0] + 1 != len(positions):
+            return self.frame.take(positions, axis=1)
+        is_all = len(positions) == self.n_columns
+        return self.frame if is_all else self.frame.iloc[:, positions[0] : positions[-1] + 1]
+
+    def _series(self, positions: list[int]) -> Iterator[Any]:
+        return (self.frame.iloc[:, position] for position in positions)
+
+    def _positions(self, has_dtype: Callable[[Any], bool]) -> list[int]:
+        return sorted(at for dtype, group in self._dtypes if has_dtype(dtype) for at in group)
 
     def _copying_jobs(self, positions: list[int], buffer: HostArray) -> list[Any]:
         """Jobs that copy columns into the rows of `buffer`, without joining large ones first."""
         if self.n_rows < 2**15:
             return copying_jobs(self._columns(positions).to_numpy(buffer.dtype), buffer.T)
-        columns = [self.frame.iloc[:, position].to_numpy() for position in positions]
+        columns = [column.to_numpy() for column in self._series(positions)]
         if columns[0].flags.c_contiguous:
             return [
                 job for pair in zip(columns, buffer, strict=True) for job in copying_jobs(*pair)
@@ -120,17 +177,12 @@ class PandasTable(Table):
         # The frame wraps a row-major array, which is read fastest in runs of rows.
         return copying_jobs(self._columns(positions).to_numpy(buffer.dtype), buffer.T)
 
-    def _of_anchors(
-        self, positions: list[int], additions: Sequence[Addition], anchors: HostArray
-    ) -> Any:
-        """The cells of each new row's anchor."""
-        parts, done = [self._columns(positions).iloc[:0]], 0
-        for addition in additions:
-            parents = addition.parents
-            assert isinstance(parents, PandasTable)
-            parts.append(parents._columns(positions).take(anchors[done : done + addition.n_rows]))
-            done += addition.n_rows
-        return get_pandas().concat(parts[1:] or parts, ignore_index=True)
+    def _copies(self, additions: Sequence[Addition], anchors: HostArray) -> Any:
+        """The anchors' cells in the columns that are in no block."""
+        tables = [addition.parents for addition in additions] or [self]
+        parts = [table._columns(self._copied) for table in tables if isinstance(table, PandasTable)]
+        joined = parts[0] if len(parts) == 1 else get_pandas().concat(parts, ignore_index=True)
+        return _take(joined, anchors, _sparse_places(joined) if self._sparse else [])
 
     def _below(self, positions: list[int], new: Any) -> Any:
         """Some columns with new rows below them, named by position."""
@@ -141,10 +193,14 @@ class PandasTable(Table):
         return self._with(frame=frame, n_rows=len(frame), _storage=([], []))
 
 
-def _cell_dtype(dtype: Any) -> Any:
-    """The NumPy dtype that holds a column's cells, or None if they cannot be numbers."""
-    if isinstance(dtype, np.dtype):
-        return dtype if dtype.kind in "biufO" else None
-    is_sparse = isinstance(dtype, get_pandas().SparseDtype)
-    cells = dtype.subtype if is_sparse else getattr(dtype, "numpy_dtype", None)
-    return cells if cells is not None and cells.kind in "biuf" else None
+def _take(frame: Any, rows: HostArray, sparse: list[int]) -> Any:
+    """Some rows of a frame whose columns at the positions `sparse` must keep their dtypes."""
+    taken = frame.take(rows)
+    for position in sparse:
+        if taken.iloc[:, position].dtype != (array := frame.iloc[:, position].array).dtype:
+            taken.isetitem(position, take_cells(array, rows))
+    return taken
+
+
+def _sparse_places(frame: Any) -> list[int]:
+    return [place for place, dtype in enumerate(frame.dtypes) if is_sparse(dtype)]

@@ -6,14 +6,30 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import scipy.sparse
-from narwhals.dependencies import is_into_series, is_pandas_dataframe
+from narwhals.dependencies import (
+    get_pyarrow,
+    is_into_series,
+    is_pandas_dataframe,
+    is_polars_dataframe,
+)
 
-from fsdr_gpu._backend.devices import HostArray, as_scalar, refuse_device_sparse
+from fsdr_gpu._backend.devices import HostArray, arange, as_scalar, refuse_device_sparse
 from fsdr_gpu._containers.arrays import ArrayTable
 from fsdr_gpu._containers.frames import FrameTable
 from fsdr_gpu._containers.pandas_frames import PandasTable
+from fsdr_gpu._containers.polars_frames import PolarsTable
 from fsdr_gpu._containers.sparse import SparseTable
 from fsdr_gpu._containers.table import Table
+
+# What a table has whose columns may differ in dtype. NumPy would cast them all to one.
+TABLE_ATTRIBUTES = ("__arrow_c_stream__", "__dataframe__", "columns", "column_names", "schema")
+
+
+def has_columns(data: Any) -> bool:
+    """Whether `data` is a table of separately typed columns, from any library."""
+    # The type is asked, since reading an attribute of a lazy table may run its query.
+    own = getattr(data, "__dict__", ())
+    return any(hasattr(type(data), name) or name in own for name in TABLE_ATTRIBUTES)
 
 
 def is_dask(data: Any) -> bool:
@@ -36,6 +52,12 @@ def read_table(X: Any, name: str = "X") -> Table:
         return SparseTable(X)
     if is_pandas_dataframe(X):
         return PandasTable(X)
+    if is_polars_dataframe(X):
+        return PolarsTable(X)
+    if (pa := get_pyarrow()) and isinstance(X, pa.Table | pa.RecordBatch):
+        from fsdr_gpu._containers.arrow_frames import ArrowTable
+
+        return ArrowTable(X)
     refuse_device_sparse(X, name)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.DataFrame):
@@ -46,6 +68,13 @@ def read_table(X: Any, name: str = "X") -> Table:
     if is_into_series(X):
         msg = f"{name} is a single column. Make it a table with {name}.to_frame()."
         raise ValueError(msg)
+    if has_columns(X):
+        msg = (
+            f"{name} is a {type(X).__name__}, which cannot be returned in its own type. Convert it "
+            "to a pandas or Polars frame or a PyArrow table, for example with its to_pandas method "
+            f"or pyarrow.table({name})."
+        )
+        raise TypeError(msg)
     return ArrayTable(X, name)
 
 
@@ -54,9 +83,14 @@ def categorical_mask(features: Any, table: Table) -> HostArray:
     mask = np.zeros(table.n_columns, dtype=bool)
     if features is None:
         return mask
+    if isinstance(features, str) and features == "auto":
+        _refuse_column_named_auto(table)
+        return mask
     chosen = features.tolist() if hasattr(features, "tolist") else features
     chosen = [chosen] if isinstance(chosen, str) or not np.iterable(chosen) else chosen
     chosen = list(map(as_scalar, chosen))
+    if chosen and len(table.row_shape) > 1:
+        return _mask_of_cells(np.array(chosen), table)
     if chosen and all(isinstance(item, bool | np.bool) for item in chosen):
         if len(chosen) != table.n_columns:
             msg = (
@@ -68,6 +102,30 @@ def categorical_mask(features: Any, table: Table) -> HostArray:
     for item in chosen:
         mask[_positions(item, table)] = True
     return mask
+
+
+def _refuse_column_named_auto(table: Table) -> None:
+    """Raise if "auto" could also name a column, and that would make a difference."""
+    if table.names is None or "auto" not in map(str, table.names):
+        return
+    blocks = table.take(arange(0, table.work_device)).blocks()
+    if any(str(table.names[at]) == "auto" for block in blocks for at in block.positions):
+        msg = (
+            'categorical_features="auto" is ambiguous, because X has a column named "auto". Pass '
+            '["auto"] to make that column categorical, or None to go by the dtypes alone.'
+        )
+        raise ValueError(msg)
+
+
+def _mask_of_cells(chosen: HostArray, table: Table) -> HostArray:
+    """The mask for rows of several axes. A position could be meant along any of them."""
+    if chosen.dtype != bool or chosen.shape not in (table.row_shape, (table.n_columns,)):
+        msg = (
+            f"Each row of X has the shape {table.row_shape}, so categorical_features must be a "
+            f"boolean mask of that shape, not {chosen.dtype} values of the shape {chosen.shape}."
+        )
+        raise ValueError(msg)
+    return chosen.ravel()
 
 
 def _positions(item: Any, table: Table) -> list[int]:

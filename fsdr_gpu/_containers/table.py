@@ -1,14 +1,21 @@
 """What every container offers to the samplers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
+import narwhals as nw
 import numpy as np
 
-from fsdr_gpu._backend.devices import Array, Device, HostArray
+from fsdr_gpu._backend.budgets import row_pieces
+from fsdr_gpu._backend.devices import Array, Device, HostArray, arange, move, namespace
+from fsdr_gpu._backend.indexing import take, take_columns
+from fsdr_gpu._containers.levels import vector_codes
+
+# A series of strings, or a NumPy vector of strings or of any objects.
+TextColumn: TypeAlias = nw.Series[Any] | HostArray
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,14 @@ class Table(ABC):
     user_device: Device  # where the user expects indices and other fitted arrays
 
     @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one of the user's rows. The columns are its cells, in C order."""
+        return (self.n_columns,)
+
+    @property
     @abstractmethod
     def row_bytes(self) -> float:
-        """A lower bound on the memory of one row."""
+        """The memory that one more row takes, on average. What copies share is not counted."""
 
     @abstractmethod
     def take(self, rows: Array) -> Self:
@@ -54,6 +66,40 @@ class Table(ABC):
     def native(self) -> Any:
         """The table in the user's own type."""
 
+    def codes(self, is_wanted: HostArray) -> Array:
+        """The wanted columns as an (n_rows, n_wanted) int32 matrix, on the work device.
+
+        Each column's values are numbered from 0 without gaps, in sorted order where they have one.
+        Missing cells of any kind are one more level, the last.
+        """
+        xp, positions = namespace(self.work_device), np.flatnonzero(is_wanted)
+        shape = (self.n_rows, len(positions))
+        codes = xp.empty(shape, dtype=xp.int32, device=self.work_device.device)
+        if 0 not in shape:
+            for place, column in enumerate(self._column_codes(positions)):
+                codes[:, place] = column
+        return codes
+
+    def recombined(self, sources: Array) -> Self:
+        """A table whose cell (i, j) is this table's cell (sources[i, j], j)."""
+        empty = self.take(arange(0, self.work_device))
+        return empty.extended([Recombination(self, move(sources, self.work_device))])
+
+    def text_columns(self, is_wanted: HostArray) -> Iterator[tuple[int, TextColumn]]:
+        """The wanted columns whose dtype is for text or objects, each with its position."""
+        return iter(())
+
+    def _column_codes(self, positions: HostArray) -> Iterator[Array]:
+        """The codes of each column, for a table whose cells outside the blocks are all zero."""
+        blocks = self.blocks()
+        for position in positions:
+            codes: Array = 0
+            for block in blocks:
+                place = int(block.positions.searchsorted(position))
+                if position in block.positions[place : place + 1]:
+                    codes = vector_codes(block.cells[:, place])
+            yield codes
+
     def _with(self, **changes: Any) -> Self:
         """A table like this one, with some attributes replaced."""
         table = object.__new__(type(self))
@@ -62,6 +108,8 @@ class Table(ABC):
 
     def describe_column(self, position: int) -> str:
         """The column as a message should name it."""
+        if len(self.row_shape) > 1:
+            return repr(tuple(map(int, np.unravel_index(position, self.row_shape))))
         return repr(int(position) if self.names is None else self.names[position])
 
 
@@ -101,6 +149,34 @@ class Repeats(Addition):
         for block, out in zip(self.blocks, outs, strict=True):
             out[...] = block.cells
         return 0
+
+
+class Recombination(Addition):
+    """Rows whose cells each come from a row of their own, for a table that is all in its blocks."""
+
+    def __init__(self, table: Table, sources: Array) -> None:
+        self.parents, self.blocks, self.n_rows = table, table.blocks(), sources.shape[0]
+        self._sources = sources
+        self._cells = [namespace(sources).reshape(block.cells, (-1,)) for block in self.blocks]
+
+    def pieces(self) -> list[slice]:
+        return row_pieces(self.n_rows, self.parents.n_columns, self._sources)
+
+    def write(self, piece: slice, outs: Sequence[Array]) -> Array:
+        xp = namespace(self._sources)
+        for block, cells, out in zip(self.blocks, self._cells, outs, strict=True):
+            places = arange(len(block.positions), cells)
+            rows = xp.astype(take_columns(self._sources[piece, :], block.positions), places.dtype)
+            out[...] = take(cells, rows * len(block.positions) + places)
+        return self._sources[piece, 0]
+
+
+def among_all_parents(anchors: HostArray, additions: Sequence[Addition]) -> HostArray:
+    """Anchors, each a row of its addition's parents, as rows of all those tables joined."""
+    if len(additions) == 1:
+        return anchors
+    starts = np.cumsum([0, *(addition.parents.n_rows for addition in additions[:-1])])
+    return anchors + starts.repeat([addition.n_rows for addition in additions])
 
 
 def writing_jobs(

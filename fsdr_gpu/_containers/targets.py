@@ -1,5 +1,6 @@
 """y in every form that users hold it, and back in the same form."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from narwhals.dependencies import (
     get_pyarrow,
     is_into_dataframe,
     is_into_series,
-    is_pandas_dataframe,
+    is_pandas_like_dataframe,
     is_pandas_like_series,
     is_pandas_series,
 )
@@ -24,14 +25,15 @@ from fsdr_gpu._backend.devices import (
     Array,
     active_device,
     dtype_kind,
+    is_cudf,
     namespace,
     refuse_device_sparse,
 )
 from fsdr_gpu._containers.arrays import ArrayTable
-from fsdr_gpu._containers.frames import FrameTable
+from fsdr_gpu._containers.frames import NUMPY_DTYPES, FrameTable
 from fsdr_gpu._containers.labels import Labels, missing_label
 from fsdr_gpu._containers.pandas_frames import PandasTable
-from fsdr_gpu._containers.reading import is_dask, read_table
+from fsdr_gpu._containers.reading import has_columns, is_dask, read_table
 from fsdr_gpu._containers.table import Repeats
 
 
@@ -47,7 +49,11 @@ class Targets:
         """Wrap `y` without copying it."""
         _refuse_unreadable(y)
         as_table, restore = _as_table(y)
-        return cls(read_table(as_table, "y"), restore)
+        table = read_table(as_table, "y")
+        if len(table.row_shape) > 1:
+            msg = f"y has the shape {table.n_rows, *table.row_shape}. Pass one class per row."
+            raise ValueError(msg)
+        return cls(table, restore)
 
     def labels(self) -> Labels:
         """Count the classes and find their rows."""
@@ -96,12 +102,34 @@ class Targets:
 
 
 def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
-    """Rows are paired by position, so an index that pairs them otherwise is a mistake."""
-    if not (is_pandas_dataframe(X) and (is_pandas_series(y) or is_pandas_dataframe(y))):
-        return
-    if X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
-        return
-    raise reordered_index(name)
+    """Raise or warn if the indexes pair rows otherwise than their positions do."""
+    for note in index_warnings(X, y, name):
+        warnings.warn(note, UserWarning, stacklevel=4)  # the caller of `fit_resample`
+
+
+def index_warnings(X: Any, y: Any, name: str = "y") -> list[str]:
+    """Raise if the indexes hold the same labels in two orders, unless one is a default index.
+
+    A step of a pipeline that makes a frame from an array gives it a default index and leaves the
+    rows in place. Positions are right then, so that case only gets the warning that is returned.
+    """
+    if not (
+        is_pandas_like_dataframe(X) and (is_pandas_like_series(y) or is_pandas_like_dataframe(y))
+    ):
+        return []
+    if is_cudf(X) == is_cudf(y) and X.index.equals(y.index):
+        return []
+    ours, theirs = (part.index.to_pandas() if is_cudf(part) else part.index for part in (X, y))
+    if ours.equals(theirs) or not (ours.isin(theirs).all() and theirs.isin(ours).all()):
+        return []
+    default = get_pandas().RangeIndex(len(ours))
+    if not any(index.name is None and index.equals(default) for index in (ours, theirs)):
+        raise reordered_index(name)
+    return [
+        f"The index of {name} holds the same labels as that of X, in another order. One of them is "
+        f"a default index, so rows are paired by position. If that is right, pass "
+        f"{name}.to_numpy() to silence this; to pair them by label, pass {name}.loc[X.index]."
+    ]
 
 
 def reordered_index(name: str = "y") -> ValueError:
@@ -132,13 +160,39 @@ def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
     if isinstance(y, list | tuple | range):
         is_nested = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
         return (y, None) if is_nested else (np.fromiter(y, object, len(y))[:, None], _to_list)
+    # Plain numbers are held as an array, which costs far less per class than a frame does.
+    if is_pandas_series(y) and isinstance(y.dtype, np.dtype) and y.dtype.kind in "biuf":
+        return y.to_numpy()[:, None], partial(_numbers_to_pandas, y.name)
     if is_pandas_like_series(y):
         return y.to_frame(0), partial(_to_pandas_series, y.name)
+    if (pd := get_pandas()) and isinstance(y, pd.Index | pd.api.extensions.ExtensionArray):
+        frame = pd.Series(y, dtype=y.dtype).to_frame(0)
+        return frame, partial(_to_index, y.name) if isinstance(y, pd.Index) else _to_pandas_array
     if (pa := get_pyarrow()) and isinstance(y, pa.Array):
         return pa.table({"y": y}), _to_arrow_array
     if is_into_series(y):
-        return nw.from_native(y, series_only=True).to_frame().to_native(), _to_series
-    return (y, None) if is_into_dataframe(y) else _as_table(np.asarray(y))
+        series = nw.from_native(y, series_only=True)
+        if type(series.dtype).__name__ in NUMPY_DTYPES and not series.null_count():
+            restore = partial(_numbers_to_series, series.name, series.implementation)
+            return series.to_numpy()[:, None], restore
+        return series.to_frame().to_native(), _to_series
+    return (y, None) if is_into_dataframe(y) or has_columns(y) else _as_table(np.asarray(y))
+
+
+def _numbers_to_pandas(name: Hashable, table: Array) -> Any:
+    return get_pandas().Series(table[:, 0], name=name, copy=False)
+
+
+def _numbers_to_series(name: str, backend: Any, table: Array) -> Any:
+    return nw.new_series(name, table[:, 0], backend=backend).to_native()
+
+
+def _to_index(name: Hashable, frame: Any) -> Any:
+    return get_pandas().Index(frame.iloc[:, 0]).rename(name)
+
+
+def _to_pandas_array(frame: Any) -> Any:
+    return frame.iloc[:, 0].array
 
 
 def _to_list(table: Array) -> list[Any]:
@@ -154,7 +208,7 @@ def _to_arrow_array(table: Any) -> Any:
 
 
 def _to_series(frame: Any) -> Any:
-    return nw.from_native(frame)[:, 0].to_native()
+    return next(nw.from_native(frame).iter_columns()).to_native()
 
 
 def _of_vector(y: Array) -> Labels:

@@ -11,6 +11,7 @@ from fsdr_gpu._containers.labels import Labels
 from fsdr_gpu._containers.reading import categorical_mask, read_table
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
+from fsdr_gpu._containers.text import text_warnings
 from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._features.table_geometry import TableGeometry
 
@@ -36,6 +37,10 @@ class Dataset:
         """The classes, with their counts and rows."""
         with active_device(self.targets.table.work_device):
             return self.targets.labels()
+
+    def warnings(self) -> list[str]:
+        """What the user should know about the table, whichever classes get new rows."""
+        return text_warnings(self.table, self.is_categorical)
 
     def thinned(self, kept: Array) -> "Dataset":
         """Some ascending rows of an output, whose memory is reused."""

@@ -81,6 +81,15 @@ def test_a_transposed_device_array_gives_the_same_rows(backend):
         lambda y: pa.chunked_array([NAMES[y]]),
         lambda y: pa.chunked_array([pa.array(y)]),
         lambda y: pa.array(NAMES[y]),
+        lambda y: pa.array(NAMES[y], pa.string_view()),
+        lambda y: pa.record_batch({"kind": y * 2**60 + 1}),
+        lambda y: pl.Series("*", NAMES[y]),
+        lambda y: pl.Series(y.astype(np.uint8)),
+        lambda y: pd.Series(y.astype(np.float32)),
+        lambda y: pd.Index(NAMES[y], name="kind"),
+        lambda y: pd.Categorical(NAMES[y], ["c", "unused", "a", "b"]),
+        lambda y: pd.array(y, dtype="Int8"),
+        lambda y: [10**400 * label for label in y.tolist()],
     ],
 )
 def test_labels_come_back_as_they_came(hold):
@@ -148,7 +157,7 @@ def replacing_first(labels, value):
     ("table", "labels", "message"),
     [
         (X[:, 0], y, r"reshape\(-1, 1\)"),
-        (X[:, :, None], y, r"shape \(110, 4, 1\)"),
+        (X, y[:, None, None], r"y has the shape \(110, 1, 1\)"),
         ([[1, 2], [3]], [0, 1], "rows of equal length"),
         ("data.csv", y, "this str"),
         (pd.Series(X[:, 0]), y, "to_frame"),

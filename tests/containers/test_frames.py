@@ -154,13 +154,6 @@ def test_pandas_gets_a_fresh_index_that_leads_back_to_the_old():
     assert_array_equal(labels.loc[index[sampler.sample_indices_]], out_labels)
 
 
-def test_a_reordered_y_index_is_an_error_and_an_unrelated_one_is_not():
-    X, y = blobs()
-    with pytest.raises(ValueError, match=r"y\.loc\[X\.index\]"):
-        FSDRSMOTE().fit(pd.DataFrame(X), pd.Series(y).sort_values())
-    FSDRSMOTE().fit(pd.DataFrame(X, np.arange(240) * 2), pd.Series(y))
-
-
 @pytest.mark.parametrize(
     "columns",
     [["a", "a", "b", "a"], pd.MultiIndex.from_product([["x", "y"], [1, 0]]), [3, 1, "z", None]],

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from fsdr_gpu import FSDRSMOTE
+from fsdr_gpu._containers.reading import read_table
 from tests.helpers import SAMPLERS, blobs, host
 
 X, y = blobs()
@@ -64,6 +65,38 @@ def test_labels_come_back_as_they_came(cudf, labels):
     _, y_out = FSDRSMOTE().fit_resample(X, cudf.from_pandas(labels))
 
     assert_series_equal(y_out.to_pandas(), FSDRSMOTE().fit_resample(X, labels)[1])
+
+
+def test_indexes_are_checked_as_those_of_pandas_are(cudf):
+    frame, labels = pd.DataFrame(X), pd.Series(y).sort_values()
+    with pytest.warns(UserWarning, match="paired by position"):
+        FSDRSMOTE().fit(cudf.from_pandas(frame), cudf.from_pandas(labels))
+    for other in (labels, cudf.from_pandas(labels)):
+        with pytest.raises(ValueError, match="in another order"):
+            FSDRSMOTE().fit(cudf.from_pandas(frame[::-1]), other)
+
+
+def test_codes_recombined_rows_and_sizes_are_those_of_pandas(cudf, cupy):
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([5, None, 2, 5], dtype="Int64"),
+            "text": ["b", "a", None, "b"],
+            "level": pd.Categorical(["y", "x", "y", None], ["z", "y", "x"]),
+        }
+    )
+    table, expected = read_table(cudf.from_pandas(frame)), read_table(frame)
+    wanted, sources = np.ones(3, bool), np.array([[0, 1, 2], [1, 3, 3]])
+
+    assert_array_equal(table.codes(wanted).get(), expected.codes(wanted), strict=True)
+    recombined = table.recombined(cupy.asarray(sources)).native()
+    assert_frame_equal(recombined.to_pandas(), expected.recombined(sources).native())
+    assert table.row_bytes > 8 + 4 + 1
+
+
+def test_a_measurement_held_as_text_is_reported(cudf):
+    frame = pd.DataFrame(X).assign(age=[*map(str, range(239)), "?"])
+    with pytest.warns(UserWarning, match=r"'age'.*na_values=\['\?'\]"):
+        FSDRSMOTE().fit(cudf.from_pandas(frame), y)
 
 
 def test_batches_are_cudf_too(cudf):

@@ -1,12 +1,15 @@
 """`sampling_strategy` against imbalanced-learn's own helper, and bad parameters."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from imblearn.utils import check_sampling_strategy
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from fsdr_gpu import ADASYN, FSDRSMOTE, RNSMOTE, SMOTE, SVMSMOTE, BorderlineSMOTE
+from fsdr_gpu._core.strategy import rows_to_add
 from tests.helpers import blobs
 
 
@@ -25,11 +28,53 @@ def test_strategies_agree_with_imbalanced_learn(counts, strategy):
     assert np.bincount(y_out).tolist() == [n + expected.get(i, 0) for i, n in enumerate(counts)]
 
 
-@pytest.mark.parametrize("ratio", [0.29, 0.57, 1, np.float64(0.7)])
+@pytest.mark.parametrize("ratio", [0.295, 0.5, 1, np.float64(0.7)])
 def test_a_ratio_agrees_with_imbalanced_learn(ratio):
     X, y = blobs((100, 7))
     expected = check_sampling_strategy(ratio, y, "over-sampling")
     assert FSDRSMOTE(ratio).fit(X, y).sampling_strategy_ == expected
+
+
+@pytest.mark.parametrize("number", [float, np.float32, np.longdouble])
+def test_a_ratio_loses_no_row_to_float_error(number):
+    for largest in (100, 300, 70_000):
+        counts = {0: largest, 1: 1}
+        for percent in range(1, 101):
+            added = rows_to_add(number(percent / 100), counts, None)
+            assert added == {1: largest * percent // 100 - 1}
+    assert rows_to_add(number(5 / 6), {0: 600, 1: 1}, None) == {1: 499}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "final"),
+    [
+        ("sqrt", [20, 100, 84, 100]),  # the geometric means are 20, 100, 83.7 and 100
+        (50, [50, 100, 70, 100]),
+        (np.uint8(120), [120, 120, 120, 120]),
+        (2, [4, 100, 70, 100]),
+        (1, [100, 100, 100, 100]),  # a ratio
+    ],
+)
+def test_a_square_root_and_a_least_count(strategy, final):
+    _, y_out = FSDRSMOTE(strategy).fit_resample(*blobs((4, 100, 70, 100)))
+    assert np.bincount(y_out).tolist() == final
+
+
+def test_auto_leaves_categories_to_the_dtypes():
+    X, y = blobs()
+    frame = pd.DataFrame(X).assign(auto=["ford", "fiat"] * 120)
+    out, _ = SMOTE(categorical_features="auto", random_state=0).fit_resample(frame, y)
+    assert out.equals(SMOTE(random_state=0).fit_resample(frame, y)[0])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_a_numeric_column_named_auto_must_be_named_in_a_list(make):
+    X, y = blobs()
+    frame = make({"x": X[:, 0], "auto": [3, 90] * 120})
+    with pytest.raises(ValueError, match=r'ambiguous.*\["auto"\]'):
+        SMOTE(categorical_features="auto").fit(frame, y)
+    out, _ = SMOTE(categorical_features=["auto"]).fit_resample(frame, y)
+    assert set(out["auto"]) == {3, 90}
 
 
 def test_a_ratio_serves_several_classes_and_spares_those_that_meet_it():
@@ -41,6 +86,8 @@ def test_a_ratio_serves_several_classes_and_spares_those_that_meet_it():
     [
         (FSDRSMOTE("majority"), "sampling_strategy must be one of"),
         (FSDRSMOTE(1.5), "a ratio in"),
+        (FSDRSMOTE(300.0), "an integer of 2 or more"),
+        (FSDRSMOTE(0), "sampling_strategy"),
         (FSDRSMOTE(True), "sampling_strategy"),
         (FSDRSMOTE([1]), "sampling_strategy"),
         (FSDRSMOTE({5: 300}), r"class 5, but y has only \[0, 1\]"),

@@ -1,0 +1,129 @@
+"""Finding measurements that were read as text, as one "?" in a CSV file brings about."""
+
+import numbers
+import re
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fsdr_gpu._backend.devices import HostArray
+from fsdr_gpu._containers.levels import is_missing
+from fsdr_gpu._containers.table import Table, TextColumn
+
+NUMBER = re.compile(r"^\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*$")
+# Zip codes and ids have leading zeros, or more digits than a count would.
+CODE = re.compile(r"0\d+|\d{9,}")
+PLACEHOLDER = re.compile(
+    r"[\W_]*(n[./]?a|n[./]?d|n|nan|nil|null|none|missing|unk|unknown|not available)?[\W_]*",
+    re.IGNORECASE,
+)
+# The start of a column rules out most real text, so that the rest need not be read.
+FIRST_ROWS = 200
+# A measurement has at most this many different cells that are not numbers.
+MOST_ODD_VALUES = 5
+# With this many different fractions, a column is a measurement whatever its odd cells say.
+LEAST_FRACTIONS = 10
+MOST_NAMED_COLUMNS = 10
+
+
+def text_warnings(table: Table, is_categorical: HostArray) -> list[str]:
+    """One warning for all columns that hold a measurement as text, or none."""
+    found = {
+        position: odd
+        for position, column in table.text_columns(~is_categorical)
+        if (odd := _odd_cells(column)) is not None
+    }
+    if not found:
+        return []
+    names = ", ".join(map(table.describe_column, list(found)[:MOST_NAMED_COLUMNS]))
+    if len(found) > MOST_NAMED_COLUMNS:
+        names += f" and {len(found) - MOST_NAMED_COLUMNS} more"
+    subject = f"Column {names} holds" if len(found) == 1 else f"Columns {names} hold"
+    cause, remedy = "", "Convert them to a numeric dtype"
+    if cells := sorted(set().union(*found.values())):
+        cause = f", because of the cells {cells}"
+        remedy = f"Read those as missing, as with pandas.read_csv(..., na_values={cells})"
+    return [
+        f"{subject} numbers as text{cause}. New rows copy text and do not interpolate it. "
+        f"{remedy}. If the numbers are codes, name the column in categorical_features."
+    ]
+
+
+def _odd_cells(column: TextColumn) -> set[str] | None:
+    """The cells of a measurement that are not numbers. None if the column is something else."""
+    if isinstance(column, np.ndarray) and column.dtype.kind == "O" and not _has_text(column):
+        return None
+    values, odd = _numbers_and_others(column[:FIRST_ROWS])
+    if not _may_be_measurement(values, odd):
+        return None
+    if len(column) > FIRST_ROWS:
+        if not values:  # a column may start with a long run of gaps
+            values, odd = _numbers_and_others(column)
+        else:
+            odd |= _other_text(column)
+    is_text = bool(odd) or (_has_fractions(values) and any(isinstance(v, str) for v in values))
+    return odd if values and is_text and _may_be_measurement(values, odd) else None
+
+
+def _has_text(objects: HostArray) -> bool:
+    parts = objects[:FIRST_ROWS], objects[FIRST_ROWS:]
+    return any(issubclass(kind, str) for part in parts for kind in set(map(type, part.tolist())))
+
+
+def _may_be_measurement(values: set[Any], odd: set[Any]) -> bool:
+    if len(odd) > MOST_ODD_VALUES or not all(isinstance(cell, str) for cell in odd):
+        return False
+    if _has_fractions(values):
+        return True
+    is_code = any(isinstance(value, str) and CODE.fullmatch(value) for value in values)
+    return not is_code and all(map(PLACEHOLDER.fullmatch, odd))
+
+
+def _has_fractions(values: set[Any]) -> bool:
+    return sum("." in str(value) for value in values) >= LEAST_FRACTIONS
+
+
+def _numbers_and_others(column: TextColumn) -> tuple[set[Any], set[Any]]:
+    """The distinct cells that are or spell numbers, and the others. Gaps are in neither."""
+    values: set[Any] = set()
+    others: set[Any] = set()
+    for cell in _as_list(column):
+        if isinstance(cell, str):
+            if cell not in others:
+                (values if NUMBER.match(cell) else others).add(cell)
+        elif not is_missing(cell):
+            if not isinstance(cell, numbers.Real):
+                return set(), {type(cell)}
+            values.add(cell)
+        if len(others) > MOST_ODD_VALUES:
+            break
+    return values, others
+
+
+def _other_text(column: TextColumn) -> set[str]:
+    """The distinct text that spells no number, found with the library's own string functions.
+
+    A test for digits is several times faster than the pattern, and leaves nothing of most ids.
+    """
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "SU":
+            column = column[~np.strings.isdigit(column)]
+        rest = {cell for cell in _as_list(column) if isinstance(cell, str) and not cell.isdigit()}
+        return {cell for cell in rest if not NUMBER.match(cell)}
+    if column.implementation.is_pyarrow():
+        import pyarrow.compute as pc
+
+        cells = column.to_native()
+        column = nw.from_native(
+            cells.filter(pc.invert(pc.ascii_is_decimal(cells))), series_only=True
+        )
+    column = column.drop_nulls()
+    others = column.filter(~column.str.contains(NUMBER.pattern)).unique()
+    return set(others.head(MOST_ODD_VALUES + 1).to_list())
+
+
+def _as_list(column: TextColumn) -> list[Any]:
+    if not isinstance(column, np.ndarray):
+        return column.to_list()
+    return (np.strings.decode(column, "latin-1") if column.dtype.kind == "S" else column).tolist()
