@@ -75,7 +75,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
         with working_on(dataset.table.work_device):
             fitted = self._fit_classes(dataset, counts)
-        self._remember(dataset.table, fitted, _warnings(fitted))
+        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -108,7 +108,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             lineage.removed += self._unwanted_rows(output)
             if (survivors := lineage.survivors()) is not None:
                 output = output.thinned(survivors)
-        self._remember(dataset.table, fitted, _warnings(fitted))
+        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
         return output.table.native(), output.targets.native()
 
     def sample(self, n: int, label: Hashable | None = None) -> tuple[Any, Any]:
@@ -252,5 +252,6 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         return lineage
 
 
-def _warnings(fitted: Fitted) -> list[str]:
-    return [note for maker in fitted.makers.values() for note in maker.warnings()]
+def _warnings(dataset: Dataset, fitted: Fitted) -> list[str]:
+    notes = [note for maker in fitted.makers.values() for note in maker.warnings()]
+    return dataset.warnings() + notes
