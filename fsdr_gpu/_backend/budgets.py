@@ -26,6 +26,10 @@ COPIES_IN_A_FIT = 8
 MAX_MEASURED_SEARCH = 2**16
 # One job asks a k-d tree for the neighbours of this many rows.
 TREE_QUERIES = 256
+# An output this small is made without looking up the memory limits.
+UNCHECKED_OUTPUT_BYTES = 2**22
+# A partition's order of labels up to this size is part of its task; a larger one stays on a worker.
+INLINE_ORDER_BYTES = 2**14
 # The least and most bytes in a Dask partition of new rows.
 PARTITION_BYTES = (2**16, 2**27)
 

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-import psutil
 from array_api_compat import (
     array_namespace,
     is_array_api_obj,
@@ -18,6 +17,7 @@ from array_api_compat import (
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
 from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._backend.memory import host_memory
 from fsdr_gpu._backend.tracing import NAMESPACE, Traced
 
 Array: TypeAlias = Any
@@ -209,14 +209,14 @@ def _torch_device(device: Device) -> Iterator[None]:
 
 
 def total_memory(device: Device, host_limit: int | None = None) -> int:
-    """Bytes of memory, free or not, of `device`. `host_limit` replaces the host's own figure."""
+    """The most bytes that `device` could give us. `host_limit` replaces the host's own figure."""
     if is_cupy_array(device):
         return _cupy_memory(device.device.id)
     if is_torch_array(device) and device.is_cuda:
         import torch
 
         return torch.cuda.get_device_properties(device.device).total_memory
-    return host_limit or _host_memory()
+    return host_limit or host_memory()
 
 
 @cache
@@ -224,8 +224,3 @@ def _cupy_memory(device_id: int) -> int:
     import cupy
 
     return cupy.cuda.Device(device_id).mem_info[1]
-
-
-@cache
-def _host_memory() -> int:
-    return psutil.virtual_memory().total
