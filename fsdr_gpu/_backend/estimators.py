@@ -1,10 +1,12 @@
 """Calling another library's clusterer or SVM on our rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from fsdr_gpu._backend import blas
 from fsdr_gpu._backend.devices import Array, Device, from_cupy, move, to_cupy, to_host
 from fsdr_gpu._backend.random import Seed
 
@@ -23,9 +25,15 @@ def take_back(result: Any, device: Device) -> Array:
     return move(np.asarray(result, dtype=np.int64), device)
 
 
+def call_freely(method: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a method of the user's estimator with the BLAS threads that the user allows."""
+    with blas.Holding(False):
+        return method(*arguments)
+
+
 def cluster_labels(estimator: Any, rows: Array) -> Array:
     """`fit_predict`, checked to give one label per row."""
-    labels = take_back(estimator.fit_predict(hand_over(rows, estimator)), rows)
+    labels = take_back(call_freely(estimator.fit_predict, hand_over(rows, estimator)), rows)
     if labels.shape != rows.shape[:1]:
         msg = (
             f"{type(estimator).__name__}.fit_predict returned the shape {tuple(labels.shape)} for "

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
-
+from fsdr_gpu._backend import blas
 from fsdr_gpu._backend.budgets import budget, slices
 from fsdr_gpu._backend.devices import Array, Device, active_device, on_host
 
@@ -20,16 +19,30 @@ Result = TypeVar("Result")
 
 # More threads than this only queue for the interpreter lock.
 MAX_THREADS = 8
+# Where BLAS cannot be asked, as with Apple's Accelerate, these set the limit. joblib sets both.
+LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
+
+
+class _ThisThread(threading.local):
+    pool_size = 0  # of our pool that this thread belongs to, if any
+
+
+_this_thread = _ThisThread()
 
 
 def map_pieces(
     work: Callable[[Item], Result], pieces: Sequence[Item], device: Device
 ) -> list[Result]:
-    """Apply `work` to each piece, in threads if `device` is the host. Calls must not nest."""
-    n_threads = thread_count() if len(pieces) > 2 and on_host(device) else 1
+    """Apply `work` to each piece, in threads if `device` is the host. Nested calls run inline."""
+    is_shared = len(pieces) > 2 and on_host(device) and not _this_thread.pool_size
+    n_threads = thread_count() if is_shared else 1
     if n_threads == 1:
         return [work(piece) for piece in pieces]
-    return list(_pool(n_threads, os.getpid()).map(work, pieces))
+    try:
+        return list(_pool(n_threads, os.getpid()).map(work, pieces))
+    except KeyboardInterrupt:
+        _pool.cache_clear()  # the interrupt may have left one of the pool's locks taken
+        raise
 
 
 def run_jobs(jobs: Sequence[Callable[[], None]], device: Device) -> None:
@@ -49,62 +62,43 @@ def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
 
 def thread_count() -> int:
     """Threads to use: as many as BLAS may, so that the usual limits on it apply to us too."""
-    counts = _SerialBlas.allowed or [library.num_threads for library in _blas().lib_controllers]
-    return min([MAX_THREADS, *(counts or [os.cpu_count() or 1])])
-
-
-class _SerialBlas:
-    """The state behind `serial_blas`. It is process-wide because the BLAS setting is."""
-
-    lock = threading.Lock()
-    users = 0
-    allowed: Sequence[int] = ()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS at one thread: its rounding follows its thread count, and we bring our own."""
-    with _SerialBlas.lock:
-        if _SerialBlas.users == 0:
-            _SerialBlas.allowed = [library.num_threads for library in _blas().lib_controllers]
-            _set_blas_threads([1] * len(_SerialBlas.allowed))
-        _SerialBlas.users += 1
-    try:
-        yield
-    finally:
-        with _SerialBlas.lock:
-            _SerialBlas.users -= 1
-            if _SerialBlas.users == 0:
-                _set_blas_threads(_SerialBlas.allowed)
-                _SerialBlas.allowed = ()
-
-
-def _set_blas_threads(counts: Sequence[int]) -> None:
-    for library, count in zip(_blas().lib_controllers, counts, strict=True):
-        library.set_num_threads(count)
-    # After a change, threadpoolctl ignores other threads until this one leaves a block of limits.
-    with _no_libraries().limit():
-        pass
+    return _this_thread.pool_size or min(MAX_THREADS, *(blas.allowed_counts() or [_stated_limit()]))
 
 
 @contextmanager
 def working_on(device: Device) -> Iterator[None]:
-    """The settings under which all work on `device` runs."""
-    with active_device(device), serial_blas():
+    """The settings for work on `device` that may multiply matrices. See also `run_on`."""
+    with active_device(device), blas.Holding(True):
         yield
+
+
+def run_on(device: Device, work: Callable[..., Result], *arguments: object) -> Result:
+    """Call `work` as if in `working_on`, and restore BLAS wherever Ctrl-C strikes.
+
+    A `with` block alone cannot promise that, since its own entry and exit can be interrupted.
+    """
+    was_holding = blas.is_holding()
+    try:
+        with active_device(device), blas.Holding(True):
+            return work(*arguments)
+    except BaseException:
+        blas.set_holding(was_holding)
+        raise
+
+
+def _stated_limit() -> int:
+    # OpenMP takes a list, with a count for each level of nesting.
+    stated = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMIT_VARIABLES)
+    limits = [int(text) for text in stated if text.isdecimal() and int(text)]
+    return min(limits, default=os.cpu_count() or 1)
 
 
 @cache
 def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
     """Starting threads costs as much as a small call. A forked `process` needs its own."""
-    return ThreadPoolExecutor(n_threads, "fsdr_gpu")
+    return ThreadPoolExecutor(n_threads, "fsdr_gpu", _join_pool, (n_threads,))
 
 
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def _no_libraries() -> Any:
-    return _blas().select(user_api=[])
+def _join_pool(n_threads: int) -> None:
+    _this_thread.pool_size = n_threads
+    blas.lower_own_counts()

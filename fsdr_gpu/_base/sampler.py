@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 
@@ -12,14 +12,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, as_scalar
+from fsdr_gpu._backend.locks import brief_lock
 from fsdr_gpu._backend.random import Seed
-from fsdr_gpu._backend.threads import working_on
+from fsdr_gpu._backend.threads import run_on
 from fsdr_gpu._base.tags import sampler_tags
 from fsdr_gpu._containers.reading import is_dask
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.fitted import Fitted, refuse_oversized
 from fsdr_gpu._core.lineage import Lineage
+from fsdr_gpu._core.notes import merged
 from fsdr_gpu._core.parameters import COUNT, Flag, Rule, check, is_count, root_seed
 from fsdr_gpu._core.rare_class import ClassFit, ClassRows, RareClass
 from fsdr_gpu._core.reports import Provenance
@@ -73,9 +75,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             return self
         dataset = Dataset.read(X, y, self.categorical_features)
         counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
-        with working_on(dataset.table.work_device):
-            fitted = self._fit_classes(dataset, counts)
-        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
+        fitted = run_on(dataset.table.work_device, self._fit_classes, dataset, counts)
+        self._remember(dataset.table, fitted, _warnings(fitted))
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -100,19 +101,24 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         dataset = Dataset.read(X, y, self.categorical_features)
         counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
         refuse_oversized(dataset.table, dataset.table.n_rows + sum(counts.values()))
-        with working_on(dataset.table.work_device):
-            fitted = self._fit_classes(dataset, counts)
-            lineage = fitted.lineage = self._plan(dataset, fitted)
+        device = dataset.table.work_device
+        fitted, lineage = run_on(device, self._fit_and_plan, dataset, counts)
+        with active_device(device):  # rendering multiplies no matrices, so BLAS is left alone
             rendered = append(dataset.table, dataset.targets, lineage.additions)
             output = Dataset(*rendered, dataset.is_categorical)
-            lineage.removed += self._unwanted_rows(output)
+            if self._cleans_output:
+                lineage.removed += run_on(device, self._unwanted_rows, output)
             if (survivors := lineage.survivors()) is not None:
                 output = output.thinned(survivors)
         self._remember(dataset.table, fitted, _warnings(dataset, fitted))
         return output.table.native(), output.targets.native()
 
-    def sample(self, n: int, label: Hashable | None = None) -> tuple[Any, Any]:
+    def sample(
+        self, n: int, label: Hashable | None = None, random_state: Any = None
+    ) -> tuple[Any, Any]:
         """Make `n` new rows of one class. Each call continues the random stream.
+
+        Threads may call it at once, and each worker process has a stream of its own.
 
         Parameters
         ----------
@@ -120,6 +126,9 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             How many rows.
         label : optional
             Their class. It may be left out if only one class has a model.
+        random_state : int, Generator, RandomState or None, default=None
+            A seed for this call alone, which leaves the sampler's stream where it is. One fit and
+            one integer give the same rows in any process, whatever was sampled before.
 
         Returns
         -------
@@ -137,15 +146,17 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
                 "Only classes that sampling_strategy adds rows to are modelled."
             )
             raise ValueError(msg)
-        return fitted.batch({label: int(n)})
+        return next(fitted.batches([{label: int(n)}], _call_seed(random_state)))
 
-    def iter_batches(self, batch_size: int) -> Iterator[tuple[Any, Any]]:
+    def iter_batches(self, batch_size: int, random_state: Any = None) -> Iterator[tuple[Any, Any]]:
         """Make all the new rows of `sampling_strategy_`, one batch at a time.
 
         Parameters
         ----------
         batch_size : int
             The rows in each batch but the last. The classes share each batch in proportion.
+        random_state : int, Generator, RandomState or None, default=None
+            As for `sample`: one seed for all the batches.
 
         Yields
         ------
@@ -154,7 +165,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         """
         fitted = self._fitted_to_sample()
         check("batch_size", batch_size, COUNT)
-        return map(fitted.batch, fitted.batch_counts(int(batch_size)))
+        return fitted.batches(fitted.batch_counts(int(batch_size)), _call_seed(random_state))
 
     @property
     def class_models_(self) -> dict[Hashable, Any]:
@@ -182,6 +193,13 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         for field in fields(self):
             for rule in get_args(field.type)[1:] if get_origin(field.type) is Annotated else ():
                 check(field.name, getattr(self, field.name), rule)
+
+    def _fit_and_plan(
+        self, dataset: Dataset, counts: dict[Hashable, int]
+    ) -> tuple[Fitted, Lineage]:
+        fitted = self._fit_classes(dataset, counts)
+        fitted.lineage = self._plan(dataset, fitted)
+        return fitted, fitted.lineage
 
     def _fit_classes(self, dataset: Dataset, counts: dict[Hashable, int]) -> Fitted:
         root, makers = root_seed(self.random_state), {}
@@ -220,15 +238,18 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         )
         raise TypeError(msg)
 
-    def _remember(self, table: Table, fitted: Fitted, notes: Iterable[str]) -> None:
+    def _remember(
+        self, table: Table, fitted: Fitted, notes: Mapping[Hashable, Iterable[str]]
+    ) -> None:
         """The last step of a fit, and the only one that changes the sampler."""
-        for note in notes:
+        for note in merged(notes):
             warnings.warn(note, UserWarning, stacklevel=3)
-        self._fitted, self.sampling_strategy_ = fitted, fitted.counts
-        self.n_features_in_ = table.n_columns
-        self.__dict__.pop("feature_names_in_", None)
-        if table.names is not None and all(isinstance(name, str) for name in table.names):
-            self.feature_names_in_ = np.array(table.names, dtype=object)
+        with brief_lock():  # of several threads' fits, one stays as a whole
+            self._fitted, self.sampling_strategy_ = fitted, fitted.counts
+            self.n_features_in_ = table.n_columns
+            self.__dict__.pop("feature_names_in_", None)
+            if table.names is not None and all(isinstance(name, str) for name in table.names):
+                self.feature_names_in_ = np.array(table.names, dtype=object)
 
     def _last_fit(self) -> Fitted:
         if "_fitted" not in vars(self):
@@ -252,6 +273,9 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         return lineage
 
 
-def _warnings(dataset: Dataset, fitted: Fitted) -> list[str]:
-    notes = [note for maker in fitted.makers.values() for note in maker.warnings()]
-    return dataset.warnings() + notes
+def _warnings(fitted: Fitted) -> dict[Hashable, list[str]]:
+    return {label: maker.warnings() for label, maker in fitted.makers.items()}
+
+
+def _call_seed(random_state: Any) -> Seed | None:
+    return None if random_state is None else root_seed(random_state)

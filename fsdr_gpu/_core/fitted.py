@@ -1,15 +1,18 @@
 """A sampler's fitted state. It is replaced as a whole, so a failed fit leaves the last one."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from fsdr_gpu._backend.budgets import UNCHECKED_OUTPUT_BYTES
 from fsdr_gpu._backend.devices import active_device, total_memory
-from fsdr_gpu._backend.threads import working_on
+from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._backend.workers import WorkerKey, worker_apart_from, worker_key
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.lineage import Lineage
-from fsdr_gpu._core.row_maker import RowMaker, new_rows_alone
+from fsdr_gpu._core.row_maker import Cursor, RowMaker, new_rows_alone
+from fsdr_gpu._render.renderer import NewRows
 
 
 @dataclass
@@ -19,6 +22,7 @@ class Fitted:
     counts: dict[Hashable, int]  # the new rows of each selected class
     makers: Mapping[Hashable, RowMaker]  # for the classes whose count is not 0
     lineage: Lineage | None = None  # of the output of `fit_resample`, on data in memory
+    home: WorkerKey = field(default_factory=worker_key)  # the process that fitted
 
     @cached_property
     def reports(self) -> dict[Hashable, Any]:
@@ -29,13 +33,29 @@ class Fitted:
                 reports[label] = maker.report()
         return reports
 
-    def batch(self, counts: dict[Hashable, int]) -> tuple[Any, Any]:
-        """So many new rows of each class, as (X, y)."""
-        first = self.makers[next(iter(counts))]
-        refuse_oversized(first.rare.table, sum(counts.values()))
-        with working_on(first.rare.table.work_device):
-            wanted = [(self.makers[label], n) for label, n in counts.items() if n]
-            return new_rows_alone(first, [(maker, maker.new_rows(n)) for maker, n in wanted])
+    def batches(
+        self, sizes: Iterable[dict[Hashable, int]], seed: Seed | None
+    ) -> Iterator[tuple[Any, Any]]:
+        """(X, y) with so many rows of each class, from `seed`'s stream or the sampler's own."""
+        cursors: dict[Hashable, Cursor] = {}
+
+        def next_rows(label: Hashable, n_rows: int) -> NewRows:
+            maker = self.makers[label]
+            if seed is not None:
+                if label not in cursors:
+                    cursors[label] = maker.seeded_cursor(seed.entropy)
+                return maker.new_rows(n_rows, cursors[label])
+            worker = worker_apart_from(self.home)
+            return maker.worker_rows(n_rows, worker) if worker else maker.new_rows(n_rows)
+
+        def batch(counts: dict[Hashable, int]) -> tuple[Any, Any]:
+            first = self.makers[next(iter(counts))]
+            refuse_oversized(first.rare.table, sum(counts.values()))
+            with active_device(first.rare.table.work_device):
+                rows = [(self.makers[key], next_rows(key, n)) for key, n in counts.items() if n]
+                return new_rows_alone(first, rows)
+
+        return map(batch, sizes)
 
     def batch_counts(self, batch_size: int) -> Iterator[dict[Hashable, int]]:
         """Split all new rows into batches, each in proportion to what is left."""
@@ -52,11 +72,11 @@ class Fitted:
 
 def refuse_oversized(table: Table, n_rows: int) -> None:
     """Raise if `n_rows` rows like those of `table` cannot fit in memory."""
-    needed, available = n_rows * table.row_bytes, total_memory(table.work_device)
-    if needed > available:
+    needed = n_rows * table.row_bytes
+    if needed > UNCHECKED_OUTPUT_BYTES and needed > (available := total_memory(table.work_device)):
         msg = (
-            f"The output of {n_rows:,} rows needs {needed / 1e9:,.1f} GB, but the device has "
-            f"{available / 1e9:,.1f} GB in all. Ask for fewer rows with sampling_strategy, or call "
-            "fit and then iter_batches."
+            f"The output of {n_rows:,} rows needs {needed / 1e9:,.1f} GB, but this process can get "
+            f"at most {available / 1e9:,.1f} GB on its device. Ask for fewer rows with "
+            "sampling_strategy, or call fit and then iter_batches."
         )
         raise ValueError(msg)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from fsdr_gpu._backend.devices import Array, Device, arange, move, namespace
 from fsdr_gpu._backend.indexing import all_but, concat, take
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.reports import Provenance

@@ -1,18 +1,35 @@
 """A fitted class, which makes new rows for as long as it is asked to."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fsdr_gpu._algorithm.plan import Planner
 from fsdr_gpu._backend.devices import Array, move
 from fsdr_gpu._backend.indexing import concat, take
+from fsdr_gpu._backend.locks import brief_lock, cached_property
+from fsdr_gpu._backend.threads import run_on
 from fsdr_gpu._backend.transfers import move_fields
+from fsdr_gpu._backend.workers import WorkerKey, next_worker_call
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets
 from fsdr_gpu._core.rare_class import DRAW, SEARCH, ClassFit, RareClass
 from fsdr_gpu._render.new_rows import NewRows, Renderer
 from fsdr_gpu._render.points import Points
+
+# A class's own stream numbers its calls from 1. These branches of its seed are apart from those.
+LAZY, WORKER, SEEDED, COMPLETE = 0, -1, -2, -3
+
+
+@dataclass
+class Cursor:
+    """A place in one of a class's random streams."""
+
+    branch: tuple[int, ...] = ()
+    n_calls: int = 0
+    planner: Planner | None = None
+    n_planned: int = 0  # rows drawn from `planner` so far
 
 
 @dataclass
@@ -23,30 +40,54 @@ class RowMaker:
     fit: ClassFit
     renderer: Renderer
     label_row: Targets  # one row of y that holds the class's label
-    _planner: Planner | None = None
-    _n_planned: int = 0  # rows drawn from `_planner` so far
-    _n_calls: int = 0
+    _cursor: Cursor = field(default_factory=Cursor)
+    _worker_cursor: Cursor = field(default_factory=Cursor)
 
     @classmethod
     def of(cls, rare: RareClass, fit: ClassFit, label_row: Targets) -> "RowMaker":
         """Prepare a fitted class for rendering."""
-        points = Points.of(
-            rare.geometry, fit.extra_points, fit.extra_rows is None, fit.extrapolates
-        )
-        return cls(
-            rare, fit, Renderer.of(rare.table, rare.blocks, rare.geometry, points), label_row
-        )
+        geometry, are_centres = rare.geometry, fit.extra_rows is None
+        points = Points.of(geometry, fit.extra_points, are_centres, fit.extrapolates)
+        return cls(rare, fit, Renderer.of(rare.table, rare.blocks, geometry, points), label_row)
 
-    def new_rows(self, n_rows: int) -> NewRows:
-        """The next `n_rows` of this class's stream."""
-        call = self._n_calls = self._n_calls + 1
-        if self._planner is None or self._n_planned + n_rows > self._planner.capacity:
-            self._planner, self._n_planned = self.planner(n_rows, call), 0
-        self._n_planned += n_rows
-        return self.rows_from(self._planner, n_rows, call)
+    def new_rows(self, n_rows: int, cursor: Cursor | None = None) -> NewRows:
+        """The next `n_rows` at `cursor`, or else of this class's own stream."""
+        cursor = cursor or self._cursor
+        with brief_lock():
+            cursor.n_calls += 1
+            call = cursor.n_calls
+        return self._rows_of_call(n_rows, cursor, call)
+
+    def worker_rows(self, n_rows: int, worker: WorkerKey) -> NewRows:
+        """The next `n_rows` of a worker process's stream."""
+        if self._worker_cursor.branch != (branch := (WORKER, *worker)):
+            self._worker_cursor = Cursor(branch)
+        return self._rows_of_call(n_rows, self._worker_cursor, next_worker_call())
+
+    def seeded_cursor(self, entropy: int) -> Cursor:
+        """The start of the stream that a caller's seed names."""
+        return Cursor((SEEDED, entropy), planner=self._complete_planner)
+
+    @cached_property
+    def _complete_planner(self) -> Planner | None:
+        """A planner that knows every partner, and so serves any seed without a new search."""
+        planner = self.planner(1, COMPLETE)
+        return planner if planner.capacity == math.inf else None
+
+    def _rows_of_call(self, n_rows: int, cursor: Cursor, call: int) -> NewRows:
+        # Threads that race here at worst search twice, or use a planner a little longer.
+        planner, branch = cursor.planner, (*cursor.branch, call)
+        if planner is None or cursor.n_planned + n_rows > planner.capacity:
+            planner = cursor.planner = self.planner(n_rows, *branch)
+            cursor.n_planned = 0
+        cursor.n_planned += n_rows
+        return self.rows_from(planner, n_rows, *branch)
 
     def planner(self, n_rows: int, *branch: int) -> Planner:
         """A planner for `n_rows` on the table's device. The same arguments give the same one."""
+        return run_on(self.rare.table.work_device, self._search, n_rows, branch)
+
+    def _search(self, n_rows: int, branch: tuple[int, ...]) -> Planner:
         stream = self.rare.seed.child(SEARCH, *branch).stream(self.rare.geometry.values)
         return move_fields(self.fit.planner(n_rows, stream), self.rare.table.work_device)
 
@@ -69,7 +110,7 @@ class RowMaker:
         return move_fields(self.fit.report(self.input_rows), self.rare.table.user_device)
 
     def warnings(self) -> list[str]:
-        """What the user should know about this class's new rows."""
+        """What the user should know about this class's new rows; see `notes.merged`."""
         label = self.rare.label
         if self.rare.table.n_rows == 1:
             return [f"Class {label!r} has only one row, so its new rows are copies of it."]

@@ -1,8 +1,9 @@
 """`fit` and `fit_resample` for Dask collections: the usual steps, each as a task on a worker."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -20,7 +21,15 @@ from fsdr_gpu._core.fitted import Fitted
 from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._dask import tasks
-from fsdr_gpu._dask.partitions import Lazy, Partitions, aligned_frames, worker_memory
+from fsdr_gpu._dask.partitions import (
+    Call,
+    Lazy,
+    Partitions,
+    aligned_frames,
+    is_on_cluster,
+    worker_memory,
+)
+from fsdr_gpu._dask.row_order import refuse_separate_shuffles, shuffles_behind, unstable_input
 
 FitClass = Callable[[ClassRows, Targets, HostArray, Seed], RowMaker]
 # Partitions share one search for partners until they have drawn this often per row of the class.
@@ -42,22 +51,24 @@ class LazyFit:
 
     def resample(self) -> tuple[Any, Any]:
         """The input partitions, followed by partitions of new rows."""
-        pairs, lengths = zip(*self._input_partitions(), *self._new_partitions(), strict=True)
+        calls, lengths = zip(*self._input_partitions(), *self._new_partitions(), strict=True)
         if self._X.is_frame and self._y.is_frame:
-            return aligned_frames(pairs, self._X, self._y)
-        # Unless rows are dropped, computing y need not read X.
+            return aligned_frames(calls, self._X, self._y)
+        pairs = [dask.delayed(function)(*arguments) for function, *arguments in calls]
         X_parts, y_parts = ([pair[side] for pair in pairs] for side in (0, 1))
         if not len(self._dropped):
-            X_parts[: len(self._lengths)] = self._X.parts
-            y_parts[: len(self._lengths)] = self._y_parts
+            kept_labels = dask.delayed(tasks.kept_labels)
+            y_parts[: len(self._lengths)] = map(kept_labels, self._y_parts, self._orders)
         return self._X.collection(X_parts, lengths), self._y.collection(y_parts, lengths)
 
     def _gather(self, labels: list[Hashable]) -> list[Lazy]:
         """Pair the partitions of X and y, and keep each one's rare rows on its worker."""
+        shuffles = shuffles_behind(self._X.parts), shuffles_behind(self._y.parts)
 
         def pick() -> tuple[Any, Any]:
             pairs = zip(self._X.parts, self._y_parts, strict=True)
-            picks = dask.persist(*(dask.delayed(tasks.pick)(*pair, labels) for pair in pairs))
+            task = dask.delayed(tasks.pick)
+            picks = dask.persist(*(task(*pair, labels, shuffles) for pair in pairs))
             return picks, dask.compute(*(pick.survey for pick in picks))
 
         # Equal partition counts usually mean equal lengths, and trying that saves a whole read.
@@ -73,12 +84,15 @@ class LazyFit:
             self._y_parts = self._y.recut(y_lengths, lengths)
             picks, surveys = pick()
         if _total(survey.counts for survey in surveys) != self._counts:
-            raise tasks.unstable_input("class counts")
+            raise unstable_input("class counts")
+        if shuffles[0] != shuffles[1]:
+            refuse_separate_shuffles([s.spans for s in surveys if s.spans is not None])
         # Gaps that cancel out mean that y has the index labels of X, in other partitions.
         gaps = [survey.index_gap for survey in surveys]
         if any(gaps) and sum(gaps) % 2**64 == 0:
             raise reordered_index()
         self._lengths = lengths
+        self._orders = [s.order or pick.order for s, pick in zip(surveys, picks, strict=True)]
         self._next_index = max(sum(lengths), *(survey.past_index for survey in surveys))
         return picks
 
@@ -88,13 +102,17 @@ class LazyFit:
         self._refuse_oversized(labels)
         picks = self._gather(labels)
         shared = self._starts(), fit_class, self._is_categorical, root
-        fit = dask.delayed(tasks.fit)
-        fits = dask.persist(*(fit(key, [p.rare[key] for p in picks], *shared) for key in labels))
+        fit, narrowed = dask.delayed(tasks.fit), dask.delayed(tasks.narrowed)
+        fits = [
+            fit(label, [narrowed(p, label) for p in picks] if labels[1:] else picks, *shared)
+            for label in labels
+        ]
+        fits, self._orders = dask.persist(fits, self._orders)
         notes = dask.compute(*map(dask.delayed(tasks.notes), fits))
 
         self._fits = dict(zip(labels, fits, strict=True))
         self.fitted = Fitted(counts, Fetched(self._fits))
-        self.warnings = [warning for warnings, _ in notes for warning in warnings]
+        self.warnings = dict(zip(labels, map(itemgetter(0), notes), strict=True))
         dropped = list(map(itemgetter(1), notes))
         self._dropped = np.concatenate([np.empty(0, np.int64), *dropped])
         for label, rows in zip(labels, dropped, strict=True):
@@ -115,14 +133,13 @@ class LazyFit:
     def _starts(self) -> list[int]:
         return [0, *accumulate(self._lengths)]
 
-    def _input_partitions(self) -> Iterator[tuple[Lazy, int]]:
-        inputs = zip(self._X.parts, self._y_parts, self._starts(), self._lengths, strict=False)
-        for X, y, start, length in inputs:
-            dropped = self._dropped[(self._dropped >= start) & (self._dropped < start + length)]
-            rest = dask.delayed(tasks.without)(X, y, dropped - start, list(self._fits))
-            yield rest, length - len(dropped)
+    def _input_partitions(self) -> Iterator[tuple[Call, int]]:
+        inputs = zip(self._X.parts, self._y_parts, self._orders, strict=True)
+        for partition, (start, stop) in zip(inputs, pairwise(self._starts()), strict=True):
+            dropped = self._dropped[(self._dropped >= start) & (self._dropped < stop)]
+            yield (tasks.kept, *partition, dropped - start), stop - start - len(dropped)
 
-    def _new_partitions(self) -> Iterator[tuple[Lazy, int]]:
+    def _new_partitions(self) -> Iterator[tuple[Call, int]]:
         least, most = (int(size / max(self.layout.row_bytes, 8)) + 1 for size in PARTITION_BYTES)
         length = min(max(*self._lengths, least), most)
         first_index = self._next_index
@@ -133,7 +150,7 @@ class LazyFit:
                 planner = dask.delayed(tasks.search)(fit, n_rows, group.start)
                 for rows in slices(n_rows, length):
                     n_new, branch = rows.stop - rows.start, group.start + rows.start
-                    yield dask.delayed(tasks.make)(fit, planner, n_new, branch, first_index), n_new
+                    yield (tasks.make, fit, planner, n_new, branch, first_index), n_new
                     first_index += n_new
 
 
@@ -145,12 +162,21 @@ class Fetched(Mapping[Hashable, Any]):
     """Lazy values that come to this process when first read, or when pickled."""
 
     def __init__(self, lazy: dict[Hashable, Lazy]) -> None:
-        self._lazy = lazy
-        self._fetched: dict[Hashable, Any] = {}
+        self._lazy, self._process = lazy, os.getpid()
+        # What is persisted without a cluster is here already, and a forked child can use it.
+        here = {key: value for key, value in lazy.items() if not is_on_cluster(value)}
+        self._fetched = {key: value.compute(scheduler="sync") for key, value in here.items()}
 
     def __getitem__(self, key: Hashable) -> Any:
         if key not in self._fetched:
-            self._fetched[key] = self._lazy[key].compute()
+            if os.getpid() != self._process:
+                msg = (
+                    "This sampler's models are on a Dask cluster, which a forked process cannot "
+                    "reach. Read its class_models_ once before the workers start, to fetch them."
+                )
+                raise RuntimeError(msg)
+            # Threads must end up with one copy, or each would repeat the other's rows.
+            self._fetched.setdefault(key, self._lazy[key].compute())
         return self._fetched[key]
 
     def __iter__(self) -> Iterator[Hashable]:

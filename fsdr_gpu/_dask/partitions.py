@@ -1,14 +1,15 @@
 """Dask arrays and data frames as lists of lazy in-memory tables, and back."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
 from fsdr_gpu._backend.devices import Device, is_cudf, namespace, refuse_device_sparse, total_memory
 from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._containers.reading import is_dask
 from fsdr_gpu._extras import needs_extra
 
@@ -22,6 +23,7 @@ with needs_extra("dask", "Dask input"):
     from fsdr_gpu._backend.dask_transport import enable_transport
 
 Lazy = Any  # a dask.Delayed
+Call = tuple[Any, ...]  # a function, followed by its arguments, which may be lazy
 # By default Dask turns object columns into text, which would change the user's data.
 KEEP_OBJECTS = {"dataframe.convert-string": False}
 
@@ -107,17 +109,25 @@ class Partitions:
         )
 
 
-def aligned_frames(pairs: Sequence[Lazy], X: Partitions, y: Partitions) -> tuple[Any, Any]:
-    """Frames X and y from lazy (X, y) partitions, as two views of one collection.
+def aligned_frames(pairs: Sequence[Call], X: Partitions, y: Partitions) -> tuple[Any, Any]:
+    """Frames X and y from calls that give (X, y) partitions, as views of one collection.
 
     Dask takes any other two frames for unaligned, and `X.assign(label=y)` would shuffle them.
     """
-    empty = _joined((X.empty, y.empty))
-    joined = _frame([dask.delayed(_joined)(pair) for pair in pairs], empty)
-    features, labels = list(X.empty.columns), list(empty.columns[X.empty.shape[1] :])
-    if y.empty.ndim == 1:
-        return joined[features], joined[labels[0]].rename(y.empty.name)
-    return joined[features], joined[labels].rename(columns=dict(zip(labels, y.empty, strict=True)))
+    features, own = list(X.empty.columns), list(pd.DataFrame(y.empty).columns)
+    # Labels keep their own names where they can, which spares each partition a task.
+    is_named = y.empty.ndim == 2 or y.empty.name is not None
+    is_free = all(isinstance(name, str) for name in features + own) and not {*own} & {*features}
+    labels = own if is_named and is_free else [f"fsdr_gpu label {n}" for n in range(len(own))]
+    # The scheduler holds back the tasks that make rows only if they have a name of their own.
+    names = (f"{function.__name__}-{uuid4()}" for function, *_ in pairs)
+    task = dask.delayed(_joined_call)
+    parts = [task(labels, *call, dask_key_name=next(names)) for call in pairs]
+    joined = _frame(parts, _joined(labels, X.empty, y.empty))
+    if y.empty.ndim == 2:
+        return joined[features], joined[labels].rename(columns=dict(zip(labels, own, strict=True)))
+    column = joined[labels[0]]
+    return joined[features], column if labels is own else column.rename(y.empty.name)
 
 
 def rows_of(part: Any, rows: Any) -> Any:
@@ -140,6 +150,11 @@ def index_gap(X: Any, y: Any) -> int:
     return (in_X - in_y) % 2**64
 
 
+def is_on_cluster(persisted: Lazy) -> bool:
+    """Whether a persisted value is held by a cluster's worker, and not by this process."""
+    return bool(distributed.futures_of(persisted))
+
+
 def worker_memory(device: Device) -> int:
     """Bytes that one task may use: a worker's limit on a cluster, or else the device's memory."""
     try:
@@ -155,9 +170,13 @@ def _frame(parts: Sequence[Lazy], empty: Any) -> Any:
         return dd.from_delayed(parts, meta=empty, verify_meta=False)
 
 
-def _joined(pair: tuple[Any, Any]) -> Any:
-    X, y = pair[0], pd.DataFrame(pair[1])
-    y.index, y.columns = X.index, [f"fsdr_gpu label {number}" for number in range(y.shape[1])]
+def _joined_call(labels: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
+    return _joined(labels, *function(*arguments))
+
+
+def _joined(labels: list[str], X: Any, y: Any) -> Any:
+    y = pd.DataFrame(y)
+    y.index, y.columns = X.index, labels
     return pd.concat([X, y], axis=1)
 
 

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Planner
-from fsdr_gpu._backend.devices import HostArray, move, to_host
+from fsdr_gpu._backend.budgets import INLINE_ORDER_BYTES
+from fsdr_gpu._backend.devices import HostArray, active_device, move, to_host
 from fsdr_gpu._backend.random import Seed
-from fsdr_gpu._backend.threads import working_on
+from fsdr_gpu._backend.threads import run_on
 from fsdr_gpu._containers.pandas_frames import PandasTable
 from fsdr_gpu._containers.reading import read_table
 from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
 from fsdr_gpu._core.rare_class import ClassRows
-from fsdr_gpu._core.row_maker import RowMaker, new_rows_alone
+from fsdr_gpu._core.row_maker import LAZY, RowMaker, new_rows_alone
 from fsdr_gpu._dask.partitions import index_gap, rows_of, stack
-
-# Keeps the seeds of partitions apart from those of `sample`, which count calls from 1.
-LAZY_BRANCH = 0
+from fsdr_gpu._dask.row_order import RowOrder, Spans, sorted_spans, unstable_input
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Survey:
     counts: dict[Hashable, int]  # of y
     past_index: int = 0  # the largest value of an integer index, plus one
     index_gap: int = 0  # see `partitions.index_gap`
+    spans: Spans | None = None  # only if X and y come from separate shuffles
+    order: RowOrder | None = None  # if small: one kept on a worker draws the partition to it
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Pick:
 
     rare: dict[Hashable, Any]  # by label: (rows of X, their places in it, one row of y), or None
     survey: Survey
+    order: RowOrder | None = None  # None if the partition is empty
 
 
 def tally(y: Any) -> dict[Hashable, int]:
@@ -44,8 +46,11 @@ def tally(y: Any) -> dict[Hashable, int]:
     return Targets.read(y).labels().counts if len(y) else {}
 
 
-def pick(X: Any, y: Any, labels: Sequence[Hashable]) -> Pick:
-    """Copy out a partition's rows of the given classes, if X and y are of one length."""
+def pick(X: Any, y: Any, labels: Sequence[Hashable], shuffles: tuple[set[Any], set[Any]]) -> Pick:
+    """Copy out a partition's rows of the given classes, if X and y are of one length.
+
+    `shuffles` has those that X comes from, and those that y comes from.
+    """
     rare = dict.fromkeys(labels)
     if len(X) != len(y) or len(y) == 0:
         return Pick(rare, Survey(len(X), tally(y)))
@@ -55,25 +60,39 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable]) -> Pick:
         rows = to_host(found.rows(label))
         rare[label] = rows_of(X, rows), rows, rows_of(y, rows[:1])
     past_index = int(X.index.max()) + 1 if _has_integer_index(X) else 0
-    return Pick(rare, Survey(len(X), found.counts, past_index, index_gap(X, y)))
+    spans = None if shuffles[0] == shuffles[1] else sorted_spans(X)
+    order = RowOrder.of(found, _shared_index(X, y) if shuffles[0] else None)
+    small = order if order.index is None and len(order.classes) <= INLINE_ORDER_BYTES else None
+    return Pick(
+        rare, Survey(len(X), found.counts, past_index, index_gap(X, y), spans, small), order
+    )
+
+
+def narrowed(pick: Pick, label: Hashable) -> Pick:
+    """A pick with the rows of one class, so that no others travel to its worker."""
+    return Pick({label: pick.rare[label]}, pick.survey)
 
 
 def fit(
     label: Hashable,
-    picks: Sequence[Any],
+    picks: Sequence[Pick],
     starts: Sequence[int],
     fit_class: Callable[..., RowMaker],
     is_categorical: HostArray,
     root: Seed,
 ) -> RowMaker:
     """Join a class's rows and fit it. `starts` has each partition's first row."""
-    parts, _, examples = zip(*filter(None, picks), strict=True)
-    indices = [start + pick[1] for pick, start in zip(picks, starts, strict=False) if pick]
+    found = [pick.rare[label] for pick in picks]
+    parts, _, examples = zip(*filter(None, found), strict=True)
+    indices = [start + rows[1] for rows, start in zip(found, starts, strict=False) if rows]
     parents = read_table(stack(parts))
-    with working_on(parents.work_device):
+
+    def learn() -> RowMaker:
         rows = move(np.concatenate(indices), parents.work_device)
         copy = ClassRows(label, parents, rows, int(indices[0][0]))
         return fit_class(copy, Targets.read(examples[0]), is_categorical, root)
+
+    return run_on(parents.work_device, learn)
 
 
 def notes(maker: RowMaker) -> tuple[list[str], HostArray]:
@@ -83,15 +102,14 @@ def notes(maker: RowMaker) -> tuple[list[str], HostArray]:
 
 def search(maker: RowMaker, n_rows: int, branch: int) -> Planner:
     """A planner for several partitions."""
-    with working_on(maker.rare.table.work_device):
-        return maker.planner(n_rows, LAZY_BRANCH, branch)
+    return maker.planner(n_rows, LAZY, branch)
 
 
 def make(maker: RowMaker, planner: Planner, n_rows: int, branch: int, first_index: int) -> Any:
     """One partition of new rows, as (X, y)."""
     parents = maker.rare.table
-    with working_on(parents.work_device):
-        rows = maker.rows_from(planner, n_rows, LAZY_BRANCH, branch)
+    with active_device(parents.work_device):
+        rows = maker.rows_from(planner, n_rows, LAZY, branch)
         X, y = new_rows_alone(maker, [(maker, rows)])
     if isinstance(parents, PandasTable):
         index = parents.frame.index
@@ -102,22 +120,31 @@ def make(maker: RowMaker, planner: Planner, n_rows: int, branch: int, first_inde
     return X, y
 
 
-def without(X: Any, y: Any, dropped: HostArray, labels: Sequence[Hashable]) -> Any:
-    """An input partition, as (X, y), less the dropped rows, which are of the given classes."""
+def kept(X: Any, y: Any, order: RowOrder | None, dropped: HostArray) -> Any:
+    """An input partition, as (X, y), in the order that the fit saw and less the dropped rows."""
+    if order is None:
+        if len(X) or len(y):
+            raise unstable_input("class counts of a partition")
+        return X, y
+    if len(X) != len(y):
+        raise unstable_input("length of a partition")
+    if (rows := order.rows_to_take(y, _shared_index(X, y))) is not None:
+        X, y = order.reordered(X, rows), order.reordered(y, rows)
     if len(dropped) == 0:
         return X, y
-    if not tally(rows_of(y, dropped)).keys() <= set(labels):
+    if rows is not None and not order.names_each_row(_shared_index(X, y)):
         raise unstable_input("order of rows")
-    kept = np.delete(np.arange(len(y)), dropped)
-    return rows_of(X, kept), rows_of(y, kept)
+    rows = np.delete(np.arange(len(y)), dropped)
+    return rows_of(X, rows), rows_of(y, rows)
 
 
-def unstable_input(what: str) -> ValueError:
-    """The error for collections that differ from one computation to the next."""
-    return ValueError(
-        f"The {what} changed between two computations of X and y, as can happen after a join, a "
-        "shuffle or a random draw. Persist the data or write it to files, and then resample it."
-    )
+def kept_labels(y: Any, order: RowOrder | None) -> Any:
+    """The y of `kept` if no row is dropped, for which X need not be read."""
+    return kept(y, y, order, np.empty(0, np.int64))[1]
+
+
+def _shared_index(X: Any, y: Any) -> Any:
+    return X.index if hasattr(X, "iloc") and hasattr(y, "iloc") else None
 
 
 def _has_integer_index(X: Any) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fsdr_gpu._backend.devices import Array, move, namespace
-from fsdr_gpu._backend.estimators import hand_over, take_back
+from fsdr_gpu._backend.estimators import call_freely, hand_over, take_back
 from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._base.sampler import Sampler
@@ -95,7 +95,11 @@ class SVMSMOTE(Sampler):
         if whole.values.shape[1] == 0:
             return whole.rows[:0]
         svm = seeded_clone(SVC() if self.svm_estimator is None else self.svm_estimator, seed)
-        svm.fit(hand_over(whole.in_input_units(), svm), hand_over(dataset.classes, svm))
+        data = hand_over(whole.in_input_units(), svm), hand_over(dataset.classes, svm)
+        if self.svm_estimator is None:  # our own choice of SVM must not vary with the thread count
+            svm.fit(*data)
+        else:
+            call_freely(svm.fit, *data)
         if not hasattr(svm, "support_"):
             msg = f"svm_estimator must have support_ once fitted, as SVC does. {svm!r} has none."
             raise TypeError(msg)

@@ -1,19 +1,13 @@
-import multiprocessing
-import sys
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from fsdr_gpu._backend import indexing, reductions
 from fsdr_gpu._backend.cells import lerp
 from fsdr_gpu._backend.devices import active_device, namespace
 from fsdr_gpu._backend.groups import group_sums
 from fsdr_gpu._backend.random import Seed
-from fsdr_gpu._backend.threads import map_pieces, serial_blas, thread_count
 from tests.helpers import host
 
 
@@ -58,19 +52,6 @@ def test_argsmallest_names_no_column_twice_among_infinite_cells(library):
     assert (found == 9).any(axis=1).all()
 
 
-def squares():
-    with threadpool_limits(2):
-        return map_pieces(np.square, range(5), np.empty(0))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="forks")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_process_gets_threads_of_its_own():
-    assert squares() == [0, 1, 4, 9, 16]
-    with multiprocessing.get_context("fork").Pool(1) as child:
-        assert child.apply_async(squares).get(timeout=60) == [0, 1, 4, 9, 16]
-
-
 def test_put_sets_only_the_given_rows_and_columns(library):
     vector, matrix = library(np.zeros(4)), library(np.zeros((2, 3)))
     indexing.put(vector, library([3, 1]), library([7.0, 8.0]))
@@ -102,27 +83,3 @@ def test_streams_are_uniform_repeatable_and_independent(library):
     assert first.max() < 1
     assert all(stats.kstest(row, "uniform").pvalue > 1e-4 for row in first)
     assert np.abs(np.corrcoef([*first, *other]) - np.eye(6)).max() < 0.02
-
-
-def blas_threads():
-    return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
-
-
-def test_blas_is_restored_by_whichever_thread_leaves_last():
-    before, first, second = blas_threads(), serial_blas(), serial_blas()
-    with ThreadPoolExecutor(1) as other:
-        other.submit(first.__enter__).result()
-        with second:
-            other.submit(first.__exit__, None, None, None).result()
-            assert blas_threads() <= {1}
-        assert blas_threads() == before
-
-
-def test_blas_is_serial_inside_and_restored_after():
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        with serial_blas():
-            with serial_blas():
-                assert thread_count() == min(before, default=thread_count())
-            assert blas_threads() <= {1}
-        assert blas_threads() == before
