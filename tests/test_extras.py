@@ -4,7 +4,8 @@ from importlib import import_module
 import pytest
 from sklearn.naive_bayes import GaussianNB
 
-from fsdr_gpu.evaluation import compare
+from fsdr_gpu import SMOTE
+from fsdr_gpu.evaluation import audit, compare
 from tests.helpers import blobs
 
 
@@ -23,8 +24,13 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, module, missing,
         import_module(module)
 
 
-def test_a_comparison_needs_matplotlib_only_to_plot(monkeypatch):
+@pytest.mark.parametrize(
+    "run", [lambda X, y: compare(X, y, [], GaussianNB()), lambda X, y: audit(SMOTE(), X, y)]
+)
+def test_a_result_needs_matplotlib_only_to_plot(monkeypatch, run):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    result = compare(*blobs(), [], GaussianNB())
+    for module in ("_audit_plot", "_comparison_plot"):
+        monkeypatch.delitem(sys.modules, f"fsdr_gpu.evaluation.{module}", raising=False)
+    result = run(*blobs())
     with pytest.raises(ImportError, match=r"fsdr-gpu\[plot\]"):
         result.plot()

@@ -11,7 +11,7 @@ import fsdr_gpu
 
 PACKAGE = Path(fsdr_gpu.__file__).parent
 LAYERS = ["_extras", "_backend", "_algorithm", "_containers", "_features", "_render", "_core"]
-LAYERS += ["_dask", "_base", "_samplers", "_classifier", "_evaluation", "evaluation", "plot", ""]
+LAYERS += ["_dask", "_base", "_samplers", "_classifier", "evaluation", "plot", ""]
 SOURCES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
     .removesuffix("__init__")

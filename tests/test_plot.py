@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone
 
-from fsdr_gpu import FSDRSMOTE, SMOTETomek
+from fsdr_gpu import FSDRSMOTE, SMOTE, SMOTETomek
 from fsdr_gpu.plot import plot_resampling
 from tests.helpers import SAMPLERS, blobs, host
 
@@ -70,15 +70,56 @@ def test_removed_rows_are_circled(sampler):
     assert_same_points(drawn(sampler, X, y)["removed"], X[~np.isin(X[:, 0], output[:, 0])])
 
 
-def test_rows_in_a_plane_keep_their_distances():
-    flat, y = blobs(n_features=2)
-    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(7, 2)))[0].T
-    plain, projected = (drawn(FSDRSMOTE(random_state=0), X, y) for X in (flat, flat @ basis + 1e6))
+def test_the_picture_does_not_depend_on_the_columns_units():
+    X, y = blobs()
+    plain, scaled = (
+        drawn(SMOTE(), table, y) for table in (X, X * [1, 1e4, 1e-3, 1] + [0, 0, 0, 1e6])
+    )
+    np.testing.assert_allclose(scaled["majority"], plain["majority"], atol=1e-6)
 
-    for role in ("majority", "noise"):
-        spreads = [np.var(points[role], axis=0).sum() for points in (plain, projected)]
-        assert spreads[0] == pytest.approx(spreads[1])
-    assert np.abs(projected["cluster centres"]).max() < 10
+
+def test_skewed_columns_do_not_collapse_into_a_corner():
+    X, y = blobs((2000, 100), n_features=6)
+    points = drawn(SMOTE(random_state=0), np.exp(2 * X), y)
+    low, first, third, high = np.quantile(points["majority"], [0, 0.25, 0.75, 1], axis=0)
+    assert ((third - first) / (high - low) > 0.1).all()
+
+
+def test_each_rare_class_has_its_own_colour_and_line_in_the_legend():
+    X, y = blobs((120, 40, 25), n_features=2)
+    X += 50 * y[:, None]
+    ax = plot_resampling(SMOTE(random_state=0), X, np.array(["a", r"$\b$", "c"])[y])
+
+    ax.figure.canvas.draw()
+    legend = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert legend[-2:] == [r"class $\b$ (40 + 80 new)", "class c (25 + 95 new)"]
+    new = [dots for dots in ax.collections if ", new" in dots.get_label()]
+    assert [round(dots.get_offsets().mean() / 50) for dots in new] == [1, 2]
+    for dots, key in zip(new, ax.get_legend().get_patches(), strict=True):
+        np.testing.assert_allclose(dots.get_facecolor()[0, :3], key.get_facecolor()[:3])
+    assert (new[0].get_facecolor() != new[1].get_facecolor()).any()
+
+
+def test_new_rows_are_on_top():
+    ax = plot_resampling(FSDRSMOTE(random_state=0), *blobs())
+    assert max(ax.collections, key=lambda dots: dots.get_zorder()).get_label() == "new (160)"
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+@pytest.mark.parametrize("sharey", [False, True])
+def test_legends_in_subplots_stay_in_their_axes_and_cover_no_point(layout, sharey):
+    figure, axes = plt.subplots(1, 3, figsize=(12, 4), layout=layout, sharey=sharey)
+    for ax, counts in zip(axes, [(200, 60, 40, 30), (200, 40), (90, 20)], strict=True):
+        X, y = blobs(counts, n_features=2)
+        plot_resampling(FSDRSMOTE(random_state=0), X * 1000 / len(y), y, ax=ax)
+
+    figure.canvas.draw()
+    for ax in axes:
+        legend = ax.get_legend().get_window_extent()
+        points = ax.transData.transform(np.concatenate([c.get_offsets() for c in ax.collections]))
+        assert ax.bbox.count_contains(legend.corners()) == 4
+        assert legend.count_contains(points) == 0
+        assert ax.bbox.count_contains(points) == len(points)
 
 
 def test_large_data_is_thinned_and_the_legend_is_not():

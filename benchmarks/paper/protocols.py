@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 import fsdr_gpu
 from benchmarks.datasets import TASKS
-from fsdr_gpu._evaluation.metrics import score
+from fsdr_gpu.evaluation._metrics import score
+from fsdr_gpu.evaluation._predictions import Predictions
 
 SEED = 0
 LEAKING, IN_FOLDS = "leaking: resampled before the split", "resampled inside the training folds"
@@ -79,9 +80,10 @@ def cross_validate(run: Run, effort: Effort) -> dict[str, Any]:
     folds = []
     for train, test in _folds(effort.folds).split(X, y):
         model = _fit(run.classifier, sampler, X[train], y[train], effort)
-        false, true, _ = roc_curve(y[test], model.predict_proba(X[test])[:, 1])
+        predictions = Predictions(model, X[test])
+        false, true, _ = roc_curve(y[test], predictions.confidence(1))
         curve = np.interp(FALSE_POSITIVE_RATES, false, true)
-        folds.append(score(model, X[test], y[test], [1]) | {"roc": curve})
+        folds.append(score(predictions, y[test], [1]) | {"roc": curve})
     return {name: np.mean([fold[name] for fold in folds], axis=0) for name in folds[0]}
 
 

@@ -16,8 +16,8 @@ from array_api_compat import (
 )
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
-from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.memory import host_memory
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import NAMESPACE, Traced
 
 Array: TypeAlias = Any

@@ -1,1 +1,0 @@
-"""The parts of `fsdr_gpu.evaluation` and `fsdr_gpu.plot`."""

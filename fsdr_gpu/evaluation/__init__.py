@@ -1,0 +1,13 @@
+"""Measure whether resampling helps a classifier, and what it does to the data."""
+
+from fsdr_gpu._extras import needs_extra
+
+with needs_extra("evaluation", "fsdr_gpu.evaluation"):
+    import pandas  # noqa: F401
+
+from fsdr_gpu.evaluation._audit import audit
+from fsdr_gpu.evaluation._audit_report import Audit
+from fsdr_gpu.evaluation._compare import compare
+from fsdr_gpu.evaluation._comparison import Comparison
+
+__all__ = ["Audit", "Comparison", "audit", "compare"]

@@ -1,0 +1,476 @@
+from typing import ClassVar
+
+import dask.array as da
+import imblearn.over_sampling
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+import sklearn
+from array_api_compat import array_namespace
+from imblearn.metrics import geometric_mean_score
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, StratifiedKFold, cross_validate
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from fsdr_gpu import FSDRSMOTE, SMOTE
+from fsdr_gpu.evaluation import compare
+from fsdr_gpu.evaluation._thresholds import best_thresholds, scores_at
+from tests.helpers import SAMPLERS, blobs
+
+METRICS = ["f1", "g_mean", "mcc", "roc_auc", "average_precision", "precision", "recall", "brier"]
+TUNED = ["mcc_tuned", "f1_tuned"]
+
+
+@pytest.fixture
+def small_forest(monkeypatch):
+    monkeypatch.setattr(
+        "fsdr_gpu.evaluation._forest.RandomForestClassifier", lambda: RandomForestClassifier(3)
+    )
+
+
+def scores(X, y, **options):
+    return compare(X, y, FSDRSMOTE(), cv=2, random_state=0, **options).scores[METRICS + TUNED]
+
+
+class Spy(DummyClassifier):
+    """Records the rows behind each scored model, and behind each model that tunes a threshold."""
+
+    seen: ClassVar[list] = []
+    asked_for_confidence: ClassVar[list] = []
+
+    def fit(self, X, y):
+        self.training_ = X
+        return super().fit(X, y)
+
+    def predict(self, X):
+        self.seen.append((self.training_, X))
+        return super().predict(X)
+
+    def predict_proba(self, X):
+        if not any(training is self.training_ for training, _ in self.seen):
+            self.asked_for_confidence.append((self.training_, X))
+        return super().predict_proba(X)
+
+
+@pytest.fixture
+def spy():
+    Spy.seen.clear()
+    Spy.asked_for_confidence.clear()
+    return Spy()
+
+
+def test_unrelated_labels_give_an_auc_near_one_half_for_every_method():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(900, 6)), rng.random(900) < 0.2
+    samplers = [make() for make in SAMPLERS]
+
+    # Nearest neighbours would score about 0.9 if new rows leaked into the test folds.
+    result = compare(X, y, samplers, KNeighborsClassifier(), cv=3, random_state=0)
+
+    assert len(result.summary) == len(samplers) + 1
+    np.testing.assert_allclose(result.summary["roc_auc"], 0.5, atol=0.06)
+
+
+def test_every_method_is_scored_on_the_same_real_rows(spy):
+    X, y = blobs()
+    compare(X, y, [FSDRSMOTE(), SMOTE()], spy, cv=4, random_state=0)
+
+    plain, *resampled = (spy.seen[start : start + 4] for start in (0, 4, 8))
+    assert sorted(np.concatenate([test[:, 0] for _, test in plain])) == sorted(X[:, 0])
+    for method in resampled:
+        for (grown, test), (training, plain_test) in zip(method, plain, strict=True):
+            np.testing.assert_array_equal(test, plain_test)
+            np.testing.assert_array_equal(grown[: len(training)], training)
+            assert len(grown) == 300
+
+
+def test_groups_stay_on_one_side(spy):
+    X, y = blobs()
+    X[:, 0] = np.arange(len(X)) // 6
+    compare(X, y, [], spy, cv=3, groups=pd.Series(X[:, 0]).astype(str), random_state=0)
+
+    assert len(spy.seen) == 3
+    for training, held_out in spy.seen + spy.asked_for_confidence:
+        assert not np.isin(held_out[:, 0], training[:, 0]).any()
+
+
+def test_thresholds_are_tuned_on_real_training_rows_that_the_model_did_not_see(spy):
+    X, y = blobs()
+    train, test = np.arange(180), np.arange(180, 240)
+    compare(X, y, SMOTE(), spy, cv=[(train, test)])
+
+    tuning = spy.asked_for_confidence[3:]
+    assert len(tuning) == 3
+    assert sorted(np.concatenate([rows[:, 0] for _, rows in tuning])) == sorted(X[train, 0])
+    for training, held_out in tuning:
+        assert not np.isin(training[:, 0], [*held_out[:, 0], *X[test, 0]]).any()
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVC()], ids=repr)
+def test_the_tuned_mcc_is_scikit_learns_at_the_reported_threshold(estimator):
+    X, y = blobs()
+    train, test = np.arange(180), np.arange(180, 240)
+
+    found = compare(X, y, [], estimator, cv=[(train, test)], random_state=0).scores.iloc[0]
+
+    model = FixedThresholdClassifier(estimator, threshold=found["threshold"]).fit(
+        X[train], y[train]
+    )
+    expected = metrics.matthews_corrcoef(y[test], model.predict(X[test]))
+    assert found["mcc_tuned"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_threshold_beats_the_chosen_one(seed):
+    rng = np.random.default_rng(seed)
+    is_rare = rng.random(40) < 0.3
+    confidence = (rng.normal(size=40) + seed * is_rare).round()  # ties, as trees give
+
+    found = scores_at(best_thresholds(is_rare, confidence), is_rare, confidence)
+
+    for name, metric in zip(TUNED, (metrics.matthews_corrcoef, metrics.f1_score), strict=True):
+        best = max(metric(is_rare, confidence >= value) for value in set(confidence))
+        assert found[name] == pytest.approx(best)
+
+
+def test_a_sampler_that_refuses_the_tuning_rows_keeps_the_default_threshold():
+    theirs = imblearn.over_sampling.SMOTE()
+    result = compare(*blobs((100, 12)), theirs, GaussianNB(), cv=2, random_state=0)
+
+    assert result.summary.loc["SMOTE", "mcc_tuned"] == result.summary.loc["SMOTE", "mcc"]
+    assert "SMOTE kept the default threshold in 2 fold(s)" in str(result)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVC()], ids=repr)
+@pytest.mark.parametrize("rare", [0, 1])
+def test_binary_scores_are_scikit_learns_for_the_rarer_class(estimator, rare):
+    X, y = blobs()
+    folds = list(StratifiedKFold(3).split(X, y))
+    scoring = {name: name for name in ("f1", "roc_auc", "average_precision", "precision", "recall")}
+    has_brier = hasattr(estimator, "predict_proba")
+    if has_brier:
+        scoring["brier"] = metrics.make_scorer(
+            metrics.brier_score_loss, response_method="predict_proba"
+        )
+    scoring |= {"mcc": "matthews_corrcoef", "g_mean": metrics.make_scorer(geometric_mean_score)}
+    expected = cross_validate(estimator, X, y, cv=folds, scoring=scoring)
+
+    result = compare(X, np.array(["a", "b"])[y if rare else 1 - y], [], estimator, cv=folds)
+
+    assert result.scored_classes == ["ab"[rare]]
+    assert result.scores["brier"].notna().all() == has_brier
+    for name in scoring:
+        np.testing.assert_allclose(result.scores[name][:3], expected[f"test_{name}"], atol=1e-9)
+        assert result.summary[name].iloc[0] == pytest.approx(expected[f"test_{name}"].mean())
+    assert result.summary["f1_std"].iloc[0] == pytest.approx(expected["test_f1"].std(ddof=1))
+
+
+def test_several_classes_are_averaged_with_equal_weight():
+    X, y = blobs((150, 60, 30))
+    scoring = {"f1": "f1_macro", "roc_auc": "roc_auc_ovr", "mcc": "matthews_corrcoef"}
+    scoring |= {"precision": "precision_macro", "recall": "recall_macro"}
+    scoring["g_mean"] = metrics.make_scorer(geometric_mean_score)
+    scoring["brier"] = metrics.make_scorer(
+        metrics.brier_score_loss, response_method="predict_proba"
+    )
+    expected = cross_validate(GaussianNB(), X, y, cv=StratifiedKFold(3), scoring=scoring)
+
+    result = compare(X, y, estimator=GaussianNB(), cv=StratifiedKFold(3))
+
+    for name in scoring:
+        np.testing.assert_allclose(result.scores[name][:3], expected[f"test_{name}"])
+    assert "averaged over 3 classes" in str(result)
+    assert result.metric == "mcc"
+
+
+def test_ranking_metrics_are_missing_for_a_classifier_with_labels_alone():
+    result = compare(*blobs(), SMOTE(), OutputCodeClassifier(GaussianNB()), cv=2, random_state=0)
+    missing = result.summary[METRICS + TUNED].isna().all()
+    assert missing.index[missing].tolist() == ["roc_auc", "average_precision", "brier", *TUNED]
+    assert result.metric == "mcc"
+    assert "nan" not in result.verdict
+
+
+def test_class_weights_are_tried_where_a_step_has_them():
+    X, y = blobs((400, 30))
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+
+    g_mean = compare(X, y, [], pipeline, random_state=0).summary["g_mean"]
+
+    assert g_mean["Class weights"] > g_mean["No resampling"] + 0.1
+    assert pipeline[-1].class_weight is None
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    "wrap", [clone, lambda last: make_pipeline(StandardScaler(), make_pipeline(last))]
+)
+def test_sample_weights_stand_in_for_class_weights(wrap, routing):
+    X, y = blobs()
+    with sklearn.config_context(enable_metadata_routing=routing):
+        weighted, even = (
+            compare(X, y, [], wrap(GaussianNB(priors=priors)), cv=2, random_state=0).summary[
+                METRICS
+            ]
+            for priors in (None, [0.5, 0.5])
+        )
+    np.testing.assert_allclose(weighted.loc["Class weights"], even.loc["No resampling"], 1e-6)
+
+
+def test_an_ensemble_of_classifiers_without_weights_gets_no_weights_baseline():
+    ensemble = BaggingClassifier(KNeighborsClassifier(), 2)
+    assert compare(*blobs(), [], ensemble, cv=2).summary.index.tolist() == ["No resampling"]
+
+
+class Checked(GaussianNB):
+    """Fails unless each real row's weight is in proportion to its first cell."""
+
+    def fit(self, X, y, sample_weight=None, password=None):
+        assert password == ["open"]
+        ratios = (np.asarray(sample_weight) / X[:, 0])[y == 0]
+        np.testing.assert_allclose(ratios, ratios[0])
+        return super().fit(X, y, np.asarray(sample_weight))
+
+
+@pytest.mark.parametrize("hold", [np.array, list, pl.Series, lambda x: pd.Series(x, x)])
+def test_fit_parameters_follow_their_rows(hold):
+    X, y = blobs()
+    X[:, 0] = np.exp(X[:, 0])
+    params = {"sample_weight": hold(X[:, 0]), "password": ["open"]}
+
+    result = compare(X, y, SMOTE(), Checked(), cv=2, params=params)
+
+    assert result.summary.index.tolist() == ["No resampling", "Class weights", "SMOTE"]
+    assert result.notes == []
+
+
+def two_scores(model, X, y):
+    return {"own": model.score(X, y), "seconds": 7}
+
+
+@pytest.mark.parametrize(
+    ("scoring", "columns"),
+    [
+        ("neg_log_loss", {"neg_log_loss": "neg_log_loss"}),
+        (["balanced_accuracy", "f1"], {"balanced_accuracy": "balanced_accuracy", "f1": "f1"}),
+        (metrics.make_scorer(metrics.accuracy_score), {"score": "accuracy"}),
+        (two_scores, {"own": "accuracy", "test_seconds": lambda *_: 7}),
+        ({"AUC": "roc_auc"}, {"roc_auc": "roc_auc", "AUC": "roc_auc"}),
+        ({"f1": "f1_macro"}, {"test_f1": "f1_macro", "f1": "f1"}),
+    ],
+)
+def test_scoring_is_scikit_learns_and_its_first_metric_decides(scoring, columns):
+    X, y = blobs()
+    expected = cross_validate(GaussianNB(), X, y, cv=2, scoring=columns)
+
+    result = compare(X, y, [], GaussianNB(), cv=StratifiedKFold(2), scoring=scoring)
+
+    assert result.metric == next(iter(columns))
+    for name in columns:
+        np.testing.assert_allclose(result.scores[name][:2], expected[f"test_{name}"])
+        assert name in str(result)
+
+
+@pytest.mark.filterwarnings("error")
+def test_small_classes_are_reported_and_scored_where_they_can_be():
+    X, y = blobs((100, 40, 3, 1))
+    X += 20 * y[:, None]
+
+    result = compare(X, y, [], KNeighborsClassifier(1), scoring=["f1", "neg_log_loss"])
+
+    assert result.scored_classes == [0, 1, 2]
+    np.testing.assert_allclose(result.scores[["f1", "g_mean", "roc_auc"]], 1)
+    assert "2 (3 rows, 3 of 5 folds), 3 (1 row, 0 of 5 folds)" in result.notes[0]
+
+
+@pytest.mark.parametrize("n_rare", [2, 3])
+@pytest.mark.parametrize("groups", [None, np.arange(60) // 2])
+def test_folds_without_the_rare_class_are_left_out(n_rare, groups):
+    X, y = blobs((60 - n_rare, n_rare))
+    result = compare(X, y, [], LogisticRegression(), groups=groups, random_state=0)
+
+    assert result.scores["fold"].nunique() == n_rare
+    assert result.scores[METRICS + TUNED].notna().all(axis=None)
+    assert f"{5 - n_rare} fold(s) without" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("samplers", "names"),
+    [
+        (SMOTE(), ["SMOTE"]),
+        ({"theirs": imblearn.over_sampling.SMOTE()}, ["theirs"]),
+        ([SMOTE(), SMOTE(k_neighbors=2)], ["SMOTE()", "SMOTE(k_neighbors=2)"]),
+    ],
+)
+def test_names(samplers, names):
+    result = compare(*blobs(), samplers, GaussianNB(), cv=2)
+    assert result.summary.index.tolist() == ["No resampling", "Class weights", *names]
+    assert all(name in str(result) for name in names)
+
+
+def test_labels_that_scikit_learn_refuses_are_scored():
+    X, y = blobs()
+    days = np.array(["2021-01-01", "2020-01-01"], "datetime64[D]")
+    result = compare(X, days[y], [], GaussianNB(), cv=StratifiedKFold(2))
+    expected = compare(X, y, [], GaussianNB(), cv=StratifiedKFold(2))
+    assert result.scored_classes == [days[1]]
+    pd.testing.assert_frame_equal(result.scores[METRICS], expected.scores[METRICS])
+
+
+def test_samplers_see_the_users_labels(spy):
+    X, y = blobs()
+    compare(X, np.array(["ok", "fraud"])[y].tolist(), FSDRSMOTE({"fraud": 70}), spy, cv=2)
+    assert len(spy.seen[-1][0]) == 100 + 70
+
+
+@pytest.mark.usefixtures("small_forest")
+def test_one_seed_gives_the_same_scores_with_any_number_of_jobs():
+    pd.testing.assert_frame_equal(scores(*blobs()), scores(*blobs(), n_jobs=2))
+
+
+@pytest.mark.usefixtures("small_forest")
+def test_every_backend_scores_like_numpy(library):
+    X, y = blobs()
+    pd.testing.assert_frame_equal(scores(library(X), library(y))[:4], scores(X, y)[:4])
+
+
+class NearestMean(ClassifierMixin, BaseEstimator):
+    """Computes in the library of X, and so fails on labels or weights that are elsewhere."""
+
+    def fit(self, X, y, sample_weight=None):
+        xp = array_namespace(X, y, sample_weight)
+        assert y.device == X.device
+        self.classes_ = xp.sort(xp.unique_values(y))
+        self.means_ = [xp.mean(X[y == label], axis=0) for label in (0, 1)]
+        return self
+
+    def decision_function(self, X):
+        xp = array_namespace(X)
+        return xp.subtract(*(xp.sum((X - mean) ** 2, axis=1) for mean in self.means_))
+
+    def predict(self, X):
+        return array_namespace(X).astype(self.decision_function(X) > 0, self.classes_.dtype)
+
+
+def test_an_estimator_gets_rows_labels_and_weights_on_one_device(library):
+    X, y = blobs()
+
+    def run(hold):
+        params = {"sample_weight": hold(np.ones(len(y)))}
+        options = {"estimator": NearestMean(), "params": params, "scoring": "balanced_accuracy"}
+        return scores(hold(X), hold(y), groups=hold(np.arange(len(y)) // 2), **options)
+
+    pd.testing.assert_frame_equal(run(library)[:4], run(np.array)[:4])
+
+
+class DeviceSeries(pd.Series):
+    """Like a series of cuDF, it leaves its device only when asked to by name."""
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a host NumPy array is not allowed")
+
+
+class AnswersInSeries(GaussianNB):
+    def predict(self, X):
+        return DeviceSeries(super().predict(X))
+
+
+def test_series_that_refuse_implicit_conversion_are_read():
+    X, y = blobs()
+    groups = np.arange(len(y)) // 2
+    found = scores(X, DeviceSeries(y), groups=DeviceSeries(groups), estimator=AnswersInSeries())
+    pd.testing.assert_frame_equal(found, scores(X, y, groups=groups, estimator=GaussianNB()))
+
+
+@pytest.mark.usefixtures("small_forest")
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame, scipy.sparse.csr_array, list])
+def test_every_container_scores_like_an_array(hold):
+    X, y = blobs()
+    # Rows 2 and 3 are class weights, whose sums a forest rounds differently for sparse input.
+    found, expected = scores(hold(X), np.eye(2)[y]).drop([2, 3]), scores(X, y).drop([2, 3])
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.usefixtures("small_forest")
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize(
+    "telling", ["text", "category", "date", "arrow", "duration", "count", "far"]
+)
+def test_the_default_forest_learns_from_any_kind_of_column(hold, telling):
+    X, y = blobs(n_features=1)
+    days = pd.to_timedelta(np.arange(len(y)) + 1000 * y, unit="D")
+    columns = {
+        "text": pd.Series(np.where(y, "02134", "2134")),
+        "category": pd.Series(y, dtype=str).astype("category"),
+        "date": pd.Series(pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + days),
+        "arrow": pd.Series(pd.Timestamp("2020-01-01") + days, dtype="timestamp[us][pyarrow]"),
+        "far": pd.Series(1.7e9 + y),
+        "duration": pd.Series(days),
+        "count": pd.Series(y + 2, dtype="Int64"),
+    }
+    frame = pd.DataFrame({"x": X[:, 0], telling: columns[telling].mask(np.arange(len(y)) == 3)})
+
+    result = compare(
+        hold(frame), y, FSDRSMOTE(), cv=[(slice(120), slice(120, 240))], random_state=0
+    )
+
+    assert result.scores["roc_auc"].min() > 0.95
+
+
+def test_plot_shows_each_mean_and_keeps_names_as_text():
+    result = compare(*blobs(), {r"$\bad$": SMOTE()}, GaussianNB(), cv=2)
+
+    figure = result.plot()
+    figure.canvas.draw()
+    plt.close(figure)
+
+    for panel, name in zip(figure.axes[:-1], METRICS + TUNED, strict=True):
+        np.testing.assert_allclose(panel.collections[1].get_offsets()[:, 0], result.summary[name])
+    (bars,) = figure.axes[-1].collections
+    np.testing.assert_allclose(
+        np.array(bars.get_segments())[..., 0], result.differences[["low", "high"]]
+    )
+    assert figure.axes[0].get_yticklabels()[2].get_text() == r"$\bad$"
+
+
+@pytest.mark.parametrize(("delay", "is_shown"), [(0, True), (600, False)])
+def test_only_a_long_run_shows_progress(monkeypatch, capsys, delay, is_shown):
+    monkeypatch.setattr("fsdr_gpu.evaluation._compare.SECONDS_BEFORE_PROGRESS", delay)
+    compare(*blobs(), SMOTE(), GaussianNB(), cv=2)
+    assert ("0/6" in capsys.readouterr().err) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y": np.arange(240) < 1}, "Class True has 1 row"),
+        ({"scoring": "unheard of"}, "unheard of"),
+        ({"scoring": metrics.f1_score}, "make_scorer"),
+        ({"scoring": []}, "scoring must be"),
+        ({"scoring": "mcc_tuned", "y": np.arange(240) % 3}, "two classes only"),
+        ({"params": [1]}, "params must be a dict"),
+        ({"y": np.zeros(240)}, "only the class 0.0"),
+        ({"X": da.zeros((240, 2))}, "needs data in memory"),
+        ({"cv": iter([])}, "no folds"),
+        ({"estimator": GaussianNB}, "classifier instance"),
+        ({"samplers": [SMOTE]}, "instances with fit_resample"),
+        ({"samplers": [SMOTE(), SMOTE()]}, "distinct names"),
+        ({"samplers": {"No resampling": SMOTE()}}, "distinct names"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    arguments = dict(zip("Xy", blobs(), strict=True)) | changes
+    with pytest.raises((TypeError, ValueError), match=message):
+        compare(**arguments)
