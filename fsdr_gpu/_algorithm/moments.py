@@ -4,11 +4,11 @@ A *gap* is a cell that holds NaN: a missing one, or one that the caller wants le
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from fsdr_gpu._backend.cells import fill_nan
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.fusion import fused
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.reductions import column_totals, reduce_columns
 
 ROUGH_ROWS = 64

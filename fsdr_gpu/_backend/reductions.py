@@ -1,4 +1,4 @@
-"""Primitives that reduce: down columns, along rows, and to the smallest few."""
+"""Primitives that reduce: down columns and along rows."""
 
 import math
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from functools import wraps
 from typing import Any, Literal, get_args
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import is_cupy_array
 
-from fsdr_gpu._backend.devices import Array, HostArray, namespace, on_host
+from fsdr_gpu._backend.devices import Array, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import Code, Index, Traced, lift, reduce_runs
@@ -17,10 +17,6 @@ Operation = Literal["sum", "min", "max"]
 
 # The rows that one step of a reduction down columns combines.
 FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
-# Rows with fewer cells than this for each one wanted are quicker to partition.
-CELLS_PER_PASS = 12
-# This many passes of NumPy's `argmin` cost about as much as its `argpartition`.
-MAX_PASSES = 100
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -130,24 +126,3 @@ def row_dots(matrix: Array, vector: Array) -> Array:
 def inner_products(rows: Array, others: Array) -> Array:
     """`rows @ others.T` as a dense matrix."""
     return rows.inner_products(others) if isinstance(rows, SparseRows) else rows @ others.T
-
-
-def argsmallest(matrix: Array, k: int) -> Array:
-    """Columns of the `k` smallest cells of each row of floats, in no set order."""
-    if is_torch_array(matrix):
-        return matrix.topk(k, dim=1, largest=False, sorted=False).indices
-    is_few = k <= min(matrix.shape[1] // CELLS_PER_PASS, MAX_PASSES)
-    if is_few and on_host(matrix) and matrix.shape[0] >= 16:
-        return _repeated_argmin(matrix, k)
-    if on_host(matrix) or is_cupy_array(matrix):
-        return matrix.argpartition(k - 1, axis=1)[:, :k]
-    return namespace(matrix).argsort(matrix, axis=1)[:, :k]
-
-
-def _repeated_argmin(matrix: HostArray, k: int) -> HostArray:
-    left = np.minimum(matrix, np.finfo(matrix.dtype).max, order="C")  # infinity marks a taken cell
-    row_starts = np.arange(len(left)) * left.shape[1]
-    columns = np.empty((k, len(left)), np.intp)
-    for found in columns:
-        left.put(row_starts + left.argmin(axis=1, out=found), np.inf)
-    return columns.T

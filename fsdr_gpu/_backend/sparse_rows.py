@@ -5,13 +5,14 @@ missing changes only the fill, so work and memory keep following the stored cell
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+
+from fsdr_gpu._backend.locks import cached_property
 
 Cells = NDArray[Any]
 
@@ -96,6 +97,7 @@ class SparseRows(NDArrayOperatorsMixin):
     def __getitem__(self, rows: Any) -> "SparseRows":
         """Whole rows, by `[indices]` or `[start:stop, :]`."""
         if isinstance(rows, tuple):
+            assert rows[1] == slice(None)
             rows = np.arange(self.shape[0])[rows[0]]
             if len(rows) == self.shape[0]:
                 return self
@@ -176,3 +178,8 @@ class SparseRows(NDArrayOperatorsMixin):
 
         fills = (each.fill if isinstance(each, SparseRows) else each for each in operands)
         return SparseRows(function(*map(stored, operands)), function(*fills), self.pattern)
+
+
+def dense(rows: Any) -> Any:
+    """An array with all the cells of `rows`, which may be one already."""
+    return rows.toarray() if isinstance(rows, SparseRows) else rows

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 
@@ -76,7 +76,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         dataset = Dataset.read(X, y, self.categorical_features)
         counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
         fitted = run_on(dataset.table.work_device, self._fit_classes, dataset, counts)
-        self._remember(dataset.table, fitted, _warnings(fitted))
+        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -205,9 +205,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         root, makers = root_seed(self.random_state), {}
         copies = [dataset.copy_class(label) for label, n_new in counts.items() if n_new]
         classes = self._read_classes(copies, dataset.is_categorical, root)
-        for rare, fit in zip(
-            classes, self._learn(classes, dataset) if classes else [], strict=True
-        ):
+        fits = self._learn(classes, dataset) if classes else []
+        for rare, fit in zip(classes, fits, strict=True):
             makers[rare.label] = RowMaker.of(rare, fit, dataset.targets.take(rare.indices[:1]))
             counts[rare.label] += 0 if fit.dropped is None else fit.dropped.shape[0]
         return Fitted(counts, makers)
@@ -238,11 +237,9 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         )
         raise TypeError(msg)
 
-    def _remember(
-        self, table: Table, fitted: Fitted, notes: Mapping[Hashable, Iterable[str]]
-    ) -> None:
+    def _remember(self, table: Table, fitted: Fitted, notes: Iterable[str]) -> None:
         """The last step of a fit, and the only one that changes the sampler."""
-        for note in merged(notes):
+        for note in notes:
             warnings.warn(note, UserWarning, stacklevel=3)
         with brief_lock():  # of several threads' fits, one stays as a whole
             self._fitted, self.sampling_strategy_ = fitted, fitted.counts
@@ -273,8 +270,9 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         return lineage
 
 
-def _warnings(fitted: Fitted) -> dict[Hashable, list[str]]:
-    return {label: maker.warnings() for label, maker in fitted.makers.items()}
+def _warnings(dataset: Dataset, fitted: Fitted) -> list[str]:
+    notes = {label: maker.warnings() for label, maker in fitted.makers.items()}
+    return dataset.warnings() + merged(notes)
 
 
 def _call_seed(random_state: Any) -> Seed | None:

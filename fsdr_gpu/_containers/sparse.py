@@ -58,6 +58,10 @@ class SparseTable(Table):
         parts = map_pieces(lambda job: self._render(*job), pieces, self.work_device)
         return self._holding(_stacked([self.matrix, *parts]))
 
+    def recombined(self, sources: Array) -> Self:
+        cells = self.matrix[to_host(sources), np.arange(self.n_columns)[None, :]]
+        return self._holding(scipy.sparse.csr_array(cells))
+
     def native(self) -> Any:
         return self._type(self.matrix)
 

@@ -12,6 +12,7 @@ import numpy as np
 from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, Device, HostArray, arange, move, namespace
 from fsdr_gpu._backend.indexing import take, take_columns
+from fsdr_gpu._backend.sparse_rows import dense
 from fsdr_gpu._containers.levels import vector_codes
 
 # A series of strings, or a NumPy vector of strings or of any objects.
@@ -97,7 +98,7 @@ class Table(ABC):
             for block in blocks:
                 place = int(block.positions.searchsorted(position))
                 if position in block.positions[place : place + 1]:
-                    codes = vector_codes(block.cells[:, place])
+                    codes = vector_codes(dense(take_columns(block.cells, np.array([place])))[:, 0])
             yield codes
 
     def _with(self, **changes: Any) -> Self:

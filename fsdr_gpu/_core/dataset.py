@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
 from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._containers.labels import Labels
 from fsdr_gpu._containers.reading import categorical_mask, read_table
 from fsdr_gpu._containers.table import Table

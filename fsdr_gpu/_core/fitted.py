@@ -12,7 +12,7 @@ from fsdr_gpu._backend.workers import WorkerKey, worker_apart_from, worker_key
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.lineage import Lineage
 from fsdr_gpu._core.row_maker import Cursor, RowMaker, new_rows_alone
-from fsdr_gpu._render.renderer import NewRows
+from fsdr_gpu._render.new_rows import NewRows
 
 
 @dataclass

@@ -18,6 +18,7 @@ from fsdr_gpu._containers.reading import categorical_mask, read_table
 from fsdr_gpu._containers.targets import Targets, reordered_index
 from fsdr_gpu._core.dataset import refuse_bad_shapes
 from fsdr_gpu._core.fitted import Fitted
+from fsdr_gpu._core.notes import merged
 from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._core.row_maker import RowMaker
 from fsdr_gpu._dask import tasks
@@ -88,6 +89,7 @@ class LazyFit:
         if shuffles[0] != shuffles[1]:
             refuse_separate_shuffles([s.spans for s in surveys if s.spans is not None])
         # Gaps that cancel out mean that y has the index labels of X, in other partitions.
+        self.warnings = list(dict.fromkeys(note for each in surveys for note in each.warnings))
         gaps = [survey.index_gap for survey in surveys]
         if any(gaps) and sum(gaps) % 2**64 == 0:
             raise reordered_index()
@@ -108,11 +110,13 @@ class LazyFit:
             for label in labels
         ]
         fits, self._orders = dask.persist(fits, self._orders)
-        notes = dask.compute(*map(dask.delayed(tasks.notes), fits))
+        notes = dask.compute(
+            *(dask.delayed(tasks.notes)(fit, self._is_categorical) for fit in fits)
+        )
 
         self._fits = dict(zip(labels, fits, strict=True))
         self.fitted = Fitted(counts, Fetched(self._fits))
-        self.warnings = dict(zip(labels, map(itemgetter(0), notes), strict=True))
+        self.warnings += merged(dict(zip(labels, map(itemgetter(0), notes), strict=True)))
         dropped = list(map(itemgetter(1), notes))
         self._dropped = np.concatenate([np.empty(0, np.int64), *dropped])
         for label, rows in zip(labels, dropped, strict=True):

@@ -45,6 +45,8 @@ class Partitions:
                 data = dd.from_pandas(data, npartitions=1, sort=False)
         elif data is not None and not is_dask(data):
             data = da.from_array(data if hasattr(data, "device") else np.asarray(data), chunks=-1)
+        if isinstance(data, da.Array) and data.ndim > 2:  # a partition holds whole rows
+            data = data.rechunk(dict.fromkeys(range(2, data.ndim), -1))
         self._data, self.is_frame = data, isinstance(data, dd.DataFrame | dd.Series)
         if self.is_frame:
             self.parts, self.empty = data.to_delayed(optimize_graph=False), dd.utils.make_meta(data)

@@ -13,7 +13,8 @@ from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.threads import run_on
 from fsdr_gpu._containers.pandas_frames import PandasTable
 from fsdr_gpu._containers.reading import read_table
-from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
+from fsdr_gpu._containers.targets import Targets, index_warnings
+from fsdr_gpu._containers.text import text_warnings
 from fsdr_gpu._core.rare_class import ClassRows
 from fsdr_gpu._core.row_maker import LAZY, RowMaker, new_rows_alone
 from fsdr_gpu._dask.partitions import index_gap, rows_of, stack
@@ -30,6 +31,7 @@ class Survey:
     index_gap: int = 0  # see `partitions.index_gap`
     spans: Spans | None = None  # only if X and y come from separate shuffles
     order: RowOrder | None = None  # if small: one kept on a worker draws the partition to it
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable], shuffles: tuple[set[Any], s
     rare = dict.fromkeys(labels)
     if len(X) != len(y) or len(y) == 0:
         return Pick(rare, Survey(len(X), tally(y)))
-    refuse_reordered_index(X, y)
+    warnings = index_warnings(X, y)
     found = Targets.read(y).labels()
     for label in found.counts.keys() & rare.keys():
         rows = to_host(found.rows(label))
@@ -64,7 +66,9 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable], shuffles: tuple[set[Any], s
     order = RowOrder.of(found, _shared_index(X, y) if shuffles[0] else None)
     small = order if order.index is None and len(order.classes) <= INLINE_ORDER_BYTES else None
     return Pick(
-        rare, Survey(len(X), found.counts, past_index, index_gap(X, y), spans, small), order
+        rare,
+        Survey(len(X), found.counts, past_index, index_gap(X, y), spans, small, warnings),
+        order,
     )
 
 
@@ -95,9 +99,10 @@ def fit(
     return run_on(parents.work_device, learn)
 
 
-def notes(maker: RowMaker) -> tuple[list[str], HostArray]:
+def notes(maker: RowMaker, is_categorical: HostArray) -> tuple[list[str], HostArray]:
     """What the client needs of a fit: its warnings, and the input rows to drop."""
-    return maker.warnings(), to_host(maker.dropped_rows())
+    warnings = text_warnings(maker.rare.table, is_categorical) + maker.warnings()
+    return warnings, to_host(maker.dropped_rows())
 
 
 def search(maker: RowMaker, n_rows: int, branch: int) -> Planner:

@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from fsdr_gpu._backend.devices import (
     widest_float,
 )
 from fsdr_gpu._backend.indexing import concat, row_major, take_columns
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.reductions import reduce_columns
 from fsdr_gpu._containers.table import Block
 from fsdr_gpu._features.survey import Survey, survey

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +18,8 @@ from fsdr_gpu._backend.devices import (
     widest_float,
 )
 from fsdr_gpu._backend.indexing import put_columns, take_columns
-from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.sparse_rows import SparseRows, dense
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._features.columns import Columns, side_by_side
 from fsdr_gpu._features.kinds import Kinds, Rules, free_cells
@@ -105,7 +105,7 @@ class ClassGeometry:
 
     def in_input_units(self, points: Array) -> tuple[HostArray, Array]:
         """The positions of all numeric columns, and `points` with a value in each of them."""
-        points = points.toarray() if isinstance(points, SparseRows) else points
+        points = dense(points)
         xp = namespace(points)
         positions, origin = origins(self.columns)
         constant = np.zeros(len(positions))

@@ -36,10 +36,10 @@ class TableGeometry:
         """Read the whole table. A sparse one stays sparse."""
         if isinstance(table, SparseTable):
             return cls._of_sparse(table.matrix, is_categorical)
-        return cls.of_blocks(table, is_categorical)
+        return cls._of_dense(table, is_categorical)
 
     @classmethod
-    def of_blocks(cls, table: Table, is_categorical: HostArray) -> "TableGeometry":
+    def _of_dense(cls, table: Table, is_categorical: HostArray) -> "TableGeometry":
         """Read the whole table into a dense matrix."""
         xp = namespace(table.work_device)
         columns = read_columns(table.blocks(), is_categorical)

@@ -75,7 +75,7 @@ class RNSMOTE(BaseSMOTE):
         nothing = xp.zeros(grown.n_rows, dtype=xp.bool, device=grown.work_device.device)
         if maker.renderer.only_copies:
             return nothing
-        rows = TableGeometry.of_blocks(grown, dataset.is_categorical).values
+        rows = TableGeometry.of(grown, dataset.is_categorical).values
         if self.dbscan_estimator is None:
             is_noise = dbscan_noise(rows)
         else:

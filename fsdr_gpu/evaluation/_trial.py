@@ -46,7 +46,7 @@ class Trial:
     def run(self, name: str, model: Any, fold: Fold, tuning: list[Split]) -> Outcome:
         """Fit on the fold's training rows, and score on its test rows."""
         try:
-            with active_device(read_table(self.X).like):
+            with active_device(read_table(self.X).work_device):
                 return self._run(model, fold, tuning)
         except Exception as error:
             error.add_note(f"This happened for the method {name!r}, in fold {fold.number}.")

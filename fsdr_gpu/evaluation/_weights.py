@@ -47,7 +47,7 @@ class BalancedBySampleWeight(ClassifierMixin, BaseEstimator):
             weights *= host_array(sample_weight)
         totals = np.bincount(classes, weights)
         weights *= totals.mean() / np.where(totals > 0, totals, 1)[classes]
-        weights = move(weights, read_table(X).home)
+        weights = move(weights, read_table(X).user_device)
         self.estimator_ = clone(self.estimator).fit(X, y, sample_weight=weights, **params)
         return self
 

@@ -38,20 +38,6 @@ def test_group_sums_match_a_loop(library, rng, n_rows):
     assert_allclose(host(group_sums(library(X), library(groups), 20)), expected)
 
 
-def test_argsmallest_finds_the_smallest_cells(library, rng):
-    X = rng.normal(size=(30, 200))
-    found = host(reductions.argsmallest(library(X), 7))
-    assert_array_equal(np.sort(found), np.sort(X.argsort()[:, :7]))
-
-
-def test_argsmallest_names_no_column_twice_among_infinite_cells(library):
-    X = np.full((30, 200), np.inf)
-    X[:, 9] = 1
-    found = np.sort(host(reductions.argsmallest(library(X), 7)))
-    assert (np.diff(found) > 0).all()
-    assert (found == 9).any(axis=1).all()
-
-
 def test_put_sets_only_the_given_rows_and_columns(library):
     vector, matrix = library(np.zeros(4)), library(np.zeros((2, 3)))
     indexing.put(vector, library([3, 1]), library([7.0, 8.0]))

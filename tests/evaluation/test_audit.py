@@ -19,9 +19,6 @@ from fsdr_gpu import FSDRSMOTE, SMOTE
 from fsdr_gpu.evaluation import audit
 from tests.helpers import SAMPLERS, blobs
 
-# The published method, which blends zeros away.
-LITERAL = {"literal": True} if "literal" in FSDRSMOTE().get_params() else {}
-
 
 def sampler_of(function):
     return FunctionSampler(func=function, validate=False)
@@ -51,8 +48,12 @@ def customers(n_rows=1500):
     return pd.DataFrame(columns), (rng.random(n_rows) < 0.15).astype(int)
 
 
+def test_the_default_rules_clear_a_column_of_zeros():
+    assert not audit(FSDRSMOTE(random_state=0), *customers()).columns.loc["claims", "distorted"]
+
+
 def test_a_column_that_lost_its_zeros_comes_first():
-    report = audit(FSDRSMOTE(random_state=0, **LITERAL), *customers())
+    report = audit(FSDRSMOTE(random_state=0, literal=True), *customers())
 
     assert report.columns.index[0] == "claims"
     worst = report.columns.iloc[0]
@@ -250,7 +251,7 @@ def test_a_large_class_is_described_by_a_sample_and_counted_in_full(monkeypatch)
 @pytest.mark.filterwarnings("error")
 def test_the_plot_shows_the_worst_columns_with_their_true_shares():
     X, y = customers()
-    report = audit(FSDRSMOTE(random_state=0, **LITERAL), X.drop(columns="age"), y)
+    report = audit(FSDRSMOTE(random_state=0, literal=True), X.drop(columns="age"), y)
 
     figure = report.plot()
     figure.canvas.draw()

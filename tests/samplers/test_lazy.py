@@ -288,3 +288,10 @@ class TestOnACluster:
         assert_array_equal(running.compute(), expected)
         assert (tmp_path / "killed").exists()
         assert victim not in client.run(os.getpid, on_error="ignore").values()
+
+
+def test_rows_that_are_chunked_along_further_axes_come_back_whole():
+    X, y = blobs(n_features=24)
+    X_out, _ = FSDRSMOTE().fit_resample(da.from_array(X.reshape(-1, 4, 6), (50, 2, 3)), y)
+    assert X_out.compute().shape == X_out.shape == (400, 4, 6)
+    assert_array_equal(X_out[:240].compute().reshape(240, 24), X)

@@ -1,7 +1,6 @@
 """The rows that a search ranks, and the distance by which it ranks them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, DType, namespace, widest_float
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, take
+from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.reductions import squared_norms
 
 # Squared distances keep this many bits, so that the order of a sum's terms decides no tie.
