@@ -18,10 +18,11 @@ def dbscan_noise(rows: Array) -> Array:
 
     `eps` is the knee of the rows' sorted distances to that many neighbours.
     """
-    xp, n_rows = namespace(rows), rows.shape[0]
-    min_samples, every_row = max(round(math.log(n_rows)), 2), arange(n_rows, rows)
+    points = Points.of(rows)
+    xp, n_rows = namespace(points.dense), points.n_rows
+    min_samples, every_row = max(round(math.log(n_rows)), 2), arange(n_rows, points.dense)
     neighbors = nearest_neighbors(rows, every_row, min_samples - 1)  # a row is its own sample too
-    distances = Points.of(rows).distances(every_row, neighbors)
+    distances = points.distances(every_row, neighbors)
     reaches = np.sqrt(to_host(distances[:: max(n_rows // RADIUS_SAMPLE, 1), -1]))
     is_within = distances <= knee_radius(reaches) ** 2
     is_core = is_within[:, -1]

@@ -26,6 +26,8 @@ COPIES_IN_A_FIT = 8
 MAX_MEASURED_SEARCH = 2**16
 # One job asks a k-d tree for the neighbours of this many rows.
 TREE_QUERIES = 256
+# `audit` compares this many cells at a time.
+AUDITED_CELLS = 2**21
 # An output this small is made without looking up the memory limits.
 UNCHECKED_OUTPUT_BYTES = 2**22
 # A partition's order of labels up to this size is part of its task; a larger one stays on a worker.

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from fsdr_gpu._backend import blas
-from fsdr_gpu._backend.devices import Array, Device, from_cupy, move, to_cupy, to_host
+from fsdr_gpu._backend.devices import HOST_DEVICE, Array, Device, from_cupy, move, to_cupy, to_host
 from fsdr_gpu._backend.random import Seed
 
 
@@ -33,7 +33,8 @@ def call_freely(method: Callable[..., Any], *arguments: Any) -> Any:
 
 def cluster_labels(estimator: Any, rows: Array) -> Array:
     """`fit_predict`, checked to give one label per row."""
-    labels = take_back(call_freely(estimator.fit_predict, hand_over(rows, estimator)), rows)
+    found = call_freely(estimator.fit_predict, hand_over(rows, estimator))
+    labels = take_back(found, HOST_DEVICE if scipy.sparse.issparse(rows) else rows)
     if labels.shape != rows.shape[:1]:
         msg = (
             f"{type(estimator).__name__}.fit_predict returned the shape {tuple(labels.shape)} for "

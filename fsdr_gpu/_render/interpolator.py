@@ -11,6 +11,7 @@ import numpy as np
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._backend.cells import along_rows, fill_nan, lerp, write_cells
 from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace
+from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import put_columns, take, take_columns
 from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Block
@@ -32,6 +33,7 @@ class Blend:
     rounding: Rounding | None
     steps_with_gaps: tuple[bool, ...]  # whether a step's target can have a gap that matters
 
+    @fused
     def rows(self, plan: Plan, draws: Array | None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
         rows = anchors = take(self.points, plan.anchor)

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from fsdr_gpu.evaluation._audit_report import Finding
 from fsdr_gpu.evaluation._cells import show
+from fsdr_gpu.evaluation._contrast import Finding
 
 COLOURS = {"real rows": "#0072B2", "new rows": "#E69F00"}
 PANELS_PER_ROW = 3

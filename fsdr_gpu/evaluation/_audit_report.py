@@ -6,27 +6,14 @@ from typing import Any
 import pandas as pd
 
 from fsdr_gpu._extras import needs_extra
-from fsdr_gpu.evaluation._cells import Coding, show
-from fsdr_gpu.evaluation._tally import Tally
+from fsdr_gpu.evaluation._cells import show
+from fsdr_gpu.evaluation._contrast import Finding
 
 COLUMNS = ["class", "kind", "distortion", "distorted", "mean_real", "mean_new", "std_real"]
 COLUMNS += ["std_new", "common_value", "common_real", "common_new", "levels_real", "levels_new"]
 COLUMNS += ["missing_real", "missing_new"]
 # The most columns that are printed or drawn, and the most classes that are printed.
 N_SHOWN = 6
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One column of one class, with what it takes to print and draw it."""
-
-    title: str
-    change: str
-    distortion: float
-    is_distorted: bool
-    tally: Tally
-    common_value: float  # as in `tally`; NaN if there is none
-    coding: Coding
 
 
 @dataclass(frozen=True, repr=False, eq=False)

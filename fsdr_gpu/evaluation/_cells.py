@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from fsdr_gpu._backend.budgets import AUDITED_CELLS
 from fsdr_gpu._backend.devices import HostArray
 from fsdr_gpu.evaluation._host import as_floats, host_columns, kind_of
 
-CELLS_PER_PIECE = 2**21
 FEWEST_SAMPLED_ROWS = 2000
 
 
@@ -62,7 +62,7 @@ class Cells:
 
     def _rows_per_piece(self) -> int:
         # The size of a sparse matrix is its number of stored cells.
-        return max(CELLS_PER_PIECE * self.matrix.shape[0] // max(self.matrix.size, 1), 1)
+        return max(AUDITED_CELLS * self.matrix.shape[0] // max(self.matrix.size, 1), 1)
 
     def _sparse(self, rows: Any) -> Any:
         """Every container takes this one form, in which no stored cell is zero."""

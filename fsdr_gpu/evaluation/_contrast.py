@@ -1,5 +1,6 @@
 """In words: how one set of rows differs from another."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -77,3 +78,16 @@ def _distances(rows: Any, is_ordered: HostArray) -> HostArray:
     row_of_cell = np.arange(n_rows).repeat(np.diff(rows.indptr))
     squares = (of_zero / variance).sum() + np.bincount(row_of_cell, changes, n_rows)
     return np.sqrt(squares.clip(0))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One column of one class, with what it takes to print and draw it."""
+
+    title: str
+    change: str
+    distortion: float
+    is_distorted: bool
+    tally: Tally
+    common_value: float  # as in `tally`; NaN if there is none
+    coding: Coding

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu import FSDRSMOTE, SMOTE, ResampledClassifier
+from fsdr_gpu._classifier import ResampledClassifier
 from fsdr_gpu._core.parameters import is_instance_with
+from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
+from fsdr_gpu._samplers.smote import SMOTE
 from fsdr_gpu.evaluation._weights import with_class_weights
 
 BASELINE, WEIGHTS = "No resampling", "Class weights"

@@ -8,6 +8,7 @@ from sklearn.datasets import make_blobs
 
 from benchmarks.datasets import TASKS
 from fsdr_gpu import FSDRSMOTE
+from fsdr_gpu._algorithm.kmeans import auto_cluster_count
 from tests import oracle
 from tests.helpers import host, load_task, new_rows, with_majority
 
@@ -82,12 +83,16 @@ def test_standardize_measures_noise_in_deviations(backend):
     assert host(model.cluster_centers)[:, 1].std() > 100
 
 
-@pytest.mark.parametrize(("m", "expected"), [(2, 1), (12, 4), (100, 16), (2500, 25)])
+@pytest.mark.parametrize(("m", "expected"), [(2, 1), (30, 10), (100, 16), (2500, 25)])
 def test_auto_gives_its_number_of_clusters_each_centred_on_its_mean(backend, m, expected):
     rare = np.random.default_rng(0).normal(size=(m, 3))
     model = model_of(rare, backend, iqr_factor=np.inf)
     labels = host(model.cluster_labels)
-    means = [rare[labels == cluster].mean(axis=0) for cluster in range(expected)]
+    sizes = np.bincount(labels)
+    assert auto_cluster_count(m) == expected
+    assert 0.7 * expected <= len(sizes) <= expected  # clusters of one row have joined others
+    assert sizes.min() >= 2
+    means = [rare[labels == cluster].mean(axis=0) for cluster in range(len(sizes))]
     assert_allclose(host(model.cluster_centers), means, atol=1e-12)
 
 

@@ -21,11 +21,11 @@ def test_rows_come_back_in_their_shape(backend, make):
 
 
 def test_batches_have_the_shape_and_fitted_attributes_are_flat(backend):
-    sampler = FSDRSMOTE(n_clusters=3).fit(backend(X), backend(y))
+    sampler = FSDRSMOTE(n_clusters=1).fit(backend(X), backend(y))
     assert [tuple(sampler.sample(n)[0].shape) for n in (0, 5)] == [(0, 2, 3, 2), (5, 2, 3, 2)]
     assert [tuple(new.shape) for new, _ in sampler.iter_batches(80)] == [(80, 2, 3, 2)] * 2
     assert sampler.n_features_in_ == 12
-    assert tuple(sampler.class_models_[1].cluster_centers.shape) == (3, 12)
+    assert tuple(sampler.class_models_[1].cluster_centers.shape) == (1, 12)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
+from sklearn.cluster import DBSCAN
 
-from fsdr_gpu import FSDRSMOTE, BorderlineSMOTE
+from fsdr_gpu import FSDRSMOTE, RNSMOTE, BorderlineSMOTE
 from tests.helpers import SAMPLERS, blobs
 
 
@@ -76,3 +77,11 @@ def test_a_class_too_wide_to_model_is_refused():
     y = np.arange(3_000_000) % 3 == 0
     with pytest.raises(ValueError, match="1,000,000 sparse rows that use 1,000,000 columns"):
         FSDRSMOTE(n_clusters=100_000).fit(sp.eye_array(len(y), format="csr"), y)
+
+
+def test_a_dbscan_of_the_users_gets_the_sparse_rows():
+    X, y = holey()
+    sampler = RNSMOTE(dbscan_estimator=DBSCAN(25), random_state=0)
+    assert_array_equal(
+        sampler.fit_resample(sp.csr_array(X), y)[0].toarray(), sampler.fit_resample(X, y)[0]
+    )

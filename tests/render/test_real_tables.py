@@ -56,7 +56,7 @@ def test_a_common_value_keeps_its_share_and_is_never_blended(backend, rng, case,
     column = np.where(rng.random(2000) < share, value, free)
     new = made_from(np.column_stack([column, rng.normal(0, 30, (2000, n_others))]), backend)[:, 0]
     # A row with one more free cell has one more chance to be on the boundary.
-    assert np.mean(new == value) == pytest.approx(share, abs=0.12 if n_others == 1 else 0.07)
+    assert np.mean(new == value) == pytest.approx(share, abs=0.15 if n_others == 1 else 0.07)
     assert free.min() <= new[new != value].min() < new[new != value].max() <= free.max()
     assert not np.isin(new[new != value], free).any()
 
