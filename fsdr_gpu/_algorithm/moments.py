@@ -5,13 +5,14 @@ A *gap* is a cell that holds NaN: a missing one, or one that the caller wants le
 
 from dataclasses import dataclass
 
-from fsdr_gpu._backend.cells import fill_nan
+import numpy as np
+
+from fsdr_gpu._backend.cells import at_least, at_most, fill_nan
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.reductions import column_totals, reduce_columns
-
-ROUGH_ROWS = 64
+from fsdr_gpu._backend.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -21,31 +22,32 @@ class Moments:
     deviations: Array  # (n_rows, n_features)
     gaps: Array | None  # the mask of gaps; None if there can be none
     counts: Array  # the cells of each column that are no gap, at least 1; an int without gaps
-    _rough: tuple[Array, Array]  # column sums and counts that give a rough mean
+    _pivot: Array  # a value of each column
     _rest: Array  # the column sums of what is left after subtracting that
 
     @classmethod
     def of(cls, X: Array, *, has_gaps: bool) -> "Moments":
-        """Measure `X`."""
-        gaps, counts = None, X.shape[0]
-        if has_gaps:
-            gaps = namespace(X).isnan(X)
-            counts = _observed(reduce_columns("sum", gaps), X.shape[0], X.dtype)
-        # Far from the origin a sum rounds away a small spread. So a rough mean is subtracted first,
-        # and only what is left is summed.
-        if has_gaps:
-            rough = reduce_columns("sum", fill_nan(X, 0.0)), counts
-        else:
-            n_rough = min(X.shape[0], ROUGH_ROWS)
-            rough = reduce_columns("sum", X[:n_rough, :]), n_rough
-        (rest,) = _residual_sums(X, *rough, has_gaps)
-        deviations = _deviations(X, *rough, rest, counts, has_gaps)
-        return cls(deviations, gaps, counts, rough, rest)
+        """Measure `X`.
+
+        Far from the origin a sum rounds away a small spread. Subtracting one of the column's own
+        values is exact there, so only what is left is summed.
+        """
+        if not has_gaps:
+            pivot = _typical_row(X)
+            residuals = X - pivot
+            rest = reduce_columns("sum", residuals)
+            return cls(_centred(residuals, rest, X.shape[0], None), None, X.shape[0], pivot, rest)
+        gaps = namespace(X).isnan(X)
+        n_gaps, lowest = _gaps_and_lowest(X, gaps)
+        counts, pivot = _counts_and_pivot(n_gaps, lowest, X.shape[0])
+        residuals = _residuals(X, pivot)
+        rest = reduce_columns("sum", residuals)
+        return cls(_centred(residuals, rest, counts, gaps), gaps, counts, pivot, rest)
 
     @cached_property
     def mean(self) -> Array:
         """Eq. 9."""
-        return self._rough[0] / self._rough[1] + self._rest / self.counts
+        return self._pivot + self._rest / self.counts
 
     @cached_property
     def sums_of_squares(self) -> Array:
@@ -67,25 +69,42 @@ def with_means(X: Array) -> Array:
     return fill_nan(X, Moments.of(X, has_gaps=True).mean)
 
 
-@fused
-def _observed(n_gaps: Array, n_rows: int, dtype: Array) -> Array:
-    xp = namespace(n_gaps)
-    return xp.astype(xp.where(n_gaps < n_rows, n_rows - n_gaps, 1), dtype)
-
-
-@column_totals("sum")
-def _residual_sums(X: Array, rough: Array, n_rough: Array, has_gaps: bool) -> tuple[Array]:
-    residuals = X - rough / n_rough
-    return (fill_nan(residuals, 0.0) if has_gaps else residuals,)
+def _typical_row(X: Array) -> Array:
+    """Each column's median over three rows, so that one outlier cannot become the pivot."""
+    if isinstance(X, SparseRows):
+        X = X[np.array([0, X.shape[0] // 2, X.shape[0] - 1])].toarray()
+    return _median(X[0, :], X[X.shape[0] // 2, :], X[-1, :])
 
 
 @fused
-def _deviations(
-    X: Array, rough: Array, n_rough: Array, rest: Array, counts: Array, has_gaps: bool
-) -> Array:
-    deviations = X - rough / n_rough
-    deviations -= rest / counts
-    return fill_nan(deviations, 0.0) if has_gaps else deviations
+def _median(first: Array, second: Array, third: Array) -> Array:
+    xp = namespace(first)
+    return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
+
+
+@column_totals("sum", "min")
+def _gaps_and_lowest(X: Array, gaps: Array) -> tuple[Array, Array]:
+    return gaps, at_most(X, np.inf)
+
+
+@fused
+def _counts_and_pivot(n_gaps: Array, lowest: Array, n_rows: int) -> tuple[Array, Array]:
+    xp, is_observed = namespace(n_gaps), n_gaps < n_rows
+    counts = xp.astype(xp.where(is_observed, n_rows - n_gaps, 1), lowest.dtype)
+    return counts, xp.where(is_observed, lowest, 0.0)
+
+
+@fused
+def _residuals(X: Array, lowest: Array) -> Array:
+    return at_least(X - lowest, 0.0)
+
+
+@fused
+def _centred(residuals: Array, rest: Array, counts: Array, gaps: Array | None) -> Array:
+    residuals -= rest / counts
+    if gaps is not None:
+        residuals *= namespace(gaps).astype(~gaps, residuals.dtype)
+    return residuals
 
 
 @column_totals("sum")

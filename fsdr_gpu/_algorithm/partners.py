@@ -61,8 +61,9 @@ def find_partners(
     while n_waiting.any():
         batches = _lay_tiles(n_waiting, clusters.sizes, window, stream.host.random(), roles)
         test = partial(_test, roles, shuffled, waiting)
-        for numbers, first, found, partners in map_pieces(test, batches, anchors):
-            put(start, numbers, first + pool_size)
+        for numbers, bounds, partners in map_pieces(test, batches, anchors):
+            first, found = _runs(bounds[:-1], bounds[1:], pool_size)
+            put(start, numbers, first)
             put(count, numbers, found)
             pool.append(partners)
             pool_size += partners.shape[0]
@@ -142,11 +143,10 @@ def _lay_tiles(
 
 def _test(
     roles: RowRoles, shuffled: Array, waiting: Array | None, batch: HostArray
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Test a batch of tiles, each padded to one shape.
 
-    Returns, for each line of each tile, its anchor's number and the start and length of its run of
-    partners; and then the runs.
+    Returns each line's anchor number, the bounds of each line's run of partners, and the runs.
     """
     xp, offsets = namespace(shuffled), roles.offsets
     table = move(np.ascontiguousarray(batch), shuffled)[..., None]
@@ -157,9 +157,9 @@ def _test(
     products = offsets.tile_products(rows, candidates)
     cells = flatnonzero(_accepted(products, limits, rows, candidates, is_real))
     del products
-    first, found = _runs(cells, len(batch[0]) * height, width)
+    bounds = _line_bounds(cells, len(batch[0]) * height + 1, width)
     partners = _partners(cells, xp.reshape(candidates, (-1,)), roles.kept, height, width)
-    return xp.reshape(numbers, (-1,)), first, found, partners
+    return xp.reshape(numbers, (-1,)), bounds, partners
 
 
 @fused
@@ -195,11 +195,14 @@ def _accepted(products: Array, limits: Array, rows: Array, others: Array, is_rea
 
 
 @fused
-def _runs(cells: Array, n_lines: int, width: int) -> tuple[Array, Array]:
-    """Where each line's accepted cells start among `cells`, and how many they are."""
-    xp, line_starts = namespace(cells), arange(n_lines, cells) * width
-    first = xp.searchsorted(cells, line_starts)
-    return first, xp.searchsorted(cells, line_starts + width) - first
+def _line_bounds(cells: Array, n_bounds: int, width: int) -> Array:
+    """Where each line's accepted cells start among `cells`."""
+    return namespace(cells).searchsorted(cells, arange(n_bounds, cells) * width)
+
+
+@fused
+def _runs(starts: Array, stops: Array, pool_size: int) -> tuple[Array, Array]:
+    return starts + pool_size, stops - starts
 
 
 @fused

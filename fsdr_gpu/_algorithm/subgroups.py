@@ -15,8 +15,9 @@ from fsdr_gpu._backend.reductions import column_totals, inner_products, squared_
 
 LEAST_GROUP, LEAST_SHARE = 8, 0.04
 SEPARATION, REACH = 3, 0.5
-# A larger class is judged on a sample of this size, in which a group has 25 rows or more.
-SAMPLED_ROWS = 640
+# A larger class is judged on a sample of this size, in which a group has 20 rows or more. One in
+# so many of the far rows is tried as a core.
+SAMPLED_ROWS, TRIED_ONE_IN = 512, 3
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,16 @@ class Cores:
         sample, keys = _sample(distances, is_far, n_sampled, m > n_sampled)
         order, is_far = _in_order(sample, xp.argsort(keys, stable=False), is_far)
         sampled = take(rows, order)
-        candidates, norms = sampled[:n_candidates, :], squared_norms(sampled)
-        products = inner_products(sampled, candidates)
-        pairs = _squared_distances(products, norms, norms[:n_candidates])
+        tried, norms = (
+            slice(0, n_candidates, TRIED_ONE_IN if m > n_sampled else 1),
+            squared_norms(sampled),
+        )
+        candidates = sampled[tried, :]
+        pairs = _squared_distances(inner_products(sampled, candidates), norms, norms[tried])
         (to_kept,) = _to_kept(pairs, is_far)
         (n_near,) = _count_near(pairs[:n_candidates, :], is_far[:n_candidates], to_kept)
         least = max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m
-        return cls(candidates, to_kept, _is_core(n_near, is_far[:n_candidates], least))
+        return cls(candidates, to_kept, _is_core(n_near, is_far[tried], least))
 
     def members(self, rows: Array, far: Array) -> Array:
         """Those of the rows numbered `far` that belong to the group of some core."""

@@ -16,6 +16,8 @@ MAX_FUSED_LOOP = 1024
 MAX_FUSED_JOIN = (8, 2**21)
 # A GPU reads and writes memory in runs of this size.
 SECTOR_BYTES = 32
+# Jobs that write fewer cells than this, on average, are not shared among threads.
+MIN_THREADED_CELLS = 2**15
 # Without threads, as on a Dask worker, a blend's temporary is small enough for malloc to reuse.
 SERIAL_BLEND_BYTES = 100_000
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
@@ -58,8 +60,8 @@ class Budget:
 HOST = Budget(
     temporary_cells=2**18,
     copied_cells=2**20,
-    blend_bytes=2**19,
-    rendered_cells=2**19,
+    blend_bytes=2**20,
+    rendered_cells=2**20,
     rendered_rows=(64, 2**15),
     screened_rows=256,
     one_hot_cells=2**15,

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import is_torch_array
 
 from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, slices
-from fsdr_gpu._backend.devices import Array, Device, namespace, on_host
+from fsdr_gpu._backend.devices import Array, Device, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import launch
 from fsdr_gpu._backend.threads import thread_count
 
@@ -22,6 +22,16 @@ def fill_nan(cells: Array, others: Any) -> Array:
         return np.fmin(filled, cells, out=filled)
     xp = namespace(cells)
     return xp.where(xp.isnan(cells), others, cells)
+
+
+def at_least(cells: Array, floor: float) -> Array:
+    """`fill_nan` with a number that no cell is below, which takes NumPy half the time."""
+    return np.fmax(cells, floor) if on_host(cells) else fill_nan(cells, floor)
+
+
+def at_most(cells: Array, ceiling: float) -> Array:
+    """`fill_nan` with a number that no cell is above."""
+    return np.fmin(cells, ceiling) if on_host(cells) else fill_nan(cells, ceiling)
 
 
 def nan_where(mask: Array, cells: Array) -> Array:
@@ -40,25 +50,31 @@ def along_rows(values: Array, matrix: Array) -> Array:
     return values[:, None]
 
 
-def lerp(start: Array, end: Array, fraction: Array) -> Array:
+def lerp(start: Array, end: Array, fraction: Array, out: Array | None = None) -> Array:
     """The point `fraction` of the way from `start` to `end`, which may be overwritten.
 
     In this form equal points give back their exact value, and with a fraction in [0, 1) no rounding
-    can carry the result past either end.
+    can carry the result past either end. NumPy can write it straight to `out`.
     """
     if not on_host(start) and is_torch_array(start):
         return start.lerp(end, fraction)
     end -= start
     end *= fraction
+    if out is not None:
+        return np.add(end, start, out=out)
     end += start
     return end
 
 
 def write_cells(function: Callable[..., Array], arguments: tuple[Any, ...], out: Array) -> None:
-    """Cast the result of `function` into `out`. On CuPy it is fused, and stores nothing else."""
+    """Cast the result of `function` into `out`. On CuPy it is fused, and stores nothing else.
+
+    On the host the function gets `out` as one more argument, and may write its result there.
+    """
     if on_host(out):
-        out[...] = function(*arguments)
-    elif is_cupy_array(out):
+        if (cells := function(*arguments, out)) is not out:
+            out[...] = cells
+    elif is_cupy(out):
         launch(function, arguments, out)
     else:
         out[...] = namespace(out).astype(function(*arguments), out.dtype, copy=False)
@@ -66,7 +82,7 @@ def write_cells(function: Callable[..., Array], arguments: tuple[Any, ...], out:
 
 def blend_pieces(n_rows: int, row_bytes: int, device: Device) -> list[slice]:
     """Runs of rows to blend at once, so that the temporaries stay in cache. CuPy makes none."""
-    if not on_host(device) and is_cupy_array(device):
+    if is_cupy(device):
         return [slice(0, n_rows)]
     is_serial = on_host(device) and n_rows * row_bytes > SERIAL_BLEND_BYTES and thread_count() == 1
     n_bytes = SERIAL_BLEND_BYTES if is_serial else budget(device).blend_bytes

@@ -34,6 +34,11 @@ def on_host(array: Array) -> bool:
     return isinstance(array, _HOST_TYPES)
 
 
+def is_cupy(array: Array) -> bool:
+    """`is_cupy_array`, with a quick answer for the host, where small calls are bound by Python."""
+    return not isinstance(array, _HOST_TYPES) and is_cupy_array(array)
+
+
 def is_cudf(data: Any) -> bool:
     """Whether `data` is a cuDF frame, series or index."""
     return is_cudf_dataframe(data) or is_cudf_series(data) or is_cudf_index(data)
@@ -59,6 +64,8 @@ def namespace(array: Array) -> Any:
 
 def device_of(array: Array) -> Device:
     """An empty array that stands for the library and device of `array` and holds no data."""
+    if on_host(array):
+        return HOST_DEVICE
     if is_cupy_array(array):  # array-api-compat ignores `device` when it creates a CuPy array
         with array.device:
             return namespace(array).empty(0)
@@ -81,6 +88,8 @@ def has_exact_products(device: Device) -> bool:
 
 def arange(stop: int, device: Device) -> Array:
     """The indices 0 to `stop` - 1, on `device`."""
+    if isinstance(device, np.ndarray):
+        return np.arange(stop)
     return namespace(device).arange(stop, device=device.device)
 
 
@@ -139,7 +148,11 @@ def to_host(array: Array) -> HostArray:
 
 def as_scalar(value: Any) -> Any:
     """A 0-d array of any library, such as `y.sum()`, as a NumPy scalar; any other value as is."""
-    is_array = not isinstance(value, np.generic | type) and is_array_api_obj(value)
+    is_array = (
+        hasattr(value, "ndim")
+        and not isinstance(value, np.generic | type)
+        and is_array_api_obj(value)
+    )
     return (
         to_host(value)[()] if is_array and value.ndim == 0 and not is_dask_array(value) else value
     )
@@ -193,6 +206,8 @@ def from_cupy(array: Array, device: Device) -> Array:
 
 def active_device(device: Device) -> AbstractContextManager[Any]:
     """A context in which new work goes to `device`, and keeps its precision."""
+    if on_host(device):
+        return nullcontext()
     if is_torch_array(device):
         return _torch_device(device)
     return device.device if is_cupy_array(device) else nullcontext()

@@ -4,6 +4,7 @@ A GPU call is mostly bound by its number of launches. Fusing keeps that number l
 of the algorithm is still written once, in Python.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import cache, wraps
@@ -29,11 +30,11 @@ def fused(function: Function) -> Function:
     @wraps(function)
     def run(*arguments: Any) -> Any:
         lead = arguments[0]
-        if not isinstance(lead, np.ndarray) and is_dataclass(lead) and not isinstance(lead, Traced):
-            lead = next(iter(vars(lead).values()))
-        if isinstance(lead, np.ndarray) or not is_cupy_array(lead):
+        if type(lead) is np.ndarray or "cupy" not in sys.modules:
             return function(*arguments)
-        return launch(function, arguments)
+        if is_dataclass(lead) and not isinstance(lead, Traced):
+            lead = next(iter(vars(lead).values()))
+        return launch(function, arguments) if is_cupy_array(lead) else function(*arguments)
 
     return cast(Function, run)
 

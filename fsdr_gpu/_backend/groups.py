@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-from array_api_compat import is_cupy_array
+from scipy.sparse import csc_array, csr_array
 
 from fsdr_gpu._backend.budgets import budget, row_pieces
 from fsdr_gpu._backend.cells import fill_nan
-from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, on_host
+from fsdr_gpu._backend.devices import Array, HostArray, arange, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.reductions import fold, squared_norms
-from fsdr_gpu._backend.sparse_rows import Pattern, SparseRows
+from fsdr_gpu._backend.sparse_products import dense_product, split_columns
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import Code, Index, reduce_runs
 
 # On a GPU, this many threads share each column of a group's sum.
@@ -31,13 +31,15 @@ def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
     if n_rows * n_groups > budget(rows).one_hot_cells:
         if on_host(rows):
             one_hot = (np.ones(n_rows, rows.dtype), groups, np.arange(n_rows + 1))
-            return scipy.sparse.csc_array(one_hot, shape=(n_groups, n_rows)) @ rows
-        if is_cupy_array(rows):
+            return csc_array(one_hot, shape=(n_groups, n_rows)) @ rows
+        if is_cupy(rows):
             order = xp.argsort(groups)
             bounds = run_bounds(groups, order, n_groups + 1)
             return fold(
                 launch(_partial_sums, (rows, order, bounds, n_groups, THREADS_PER_SUM)), "sum"
             )
+    if isinstance(rows, np.ndarray):
+        return (np.arange(n_groups)[:, None] == groups).astype(rows.dtype) @ rows
     first, *others = [
         _one_hot(groups[part], n_groups, rows.dtype) @ rows[part, :]
         for part in row_pieces(n_rows, n_groups, rows)
@@ -121,11 +123,12 @@ def _from_centres(rows: Array, centres: Array, groups: Array) -> Array:
 class Offsets:
     """Each row less its group's centre. For sparse rows that difference is never formed."""
 
-    rows: Array  # the offsets, or else sparse rows
+    dense: Array  # the offsets; for sparse rows, the rows' own well-filled columns
     squared_norms: Array
+    sparse: Any = None  # their other columns, as a CSR matrix
     # For sparse rows x with centres c: x . c - c . c / 2, so that (x - c) . (y - c) is x . y less
     # this term of x and of y.
-    centre_terms: HostArray | None = None
+    centre_terms: Any = None
 
     @classmethod
     def of(cls, rows: Array, centres: Array, groups: Array, scale: Array | None) -> "Offsets":
@@ -144,28 +147,32 @@ class Offsets:
         terms -= squared_norms(centres).take(groups) / 2
         norms = squared_norms(rows)
         to_centre = norms - 2 * terms
-        return cls(rows, np.where(to_centre > 1e-12 * norms, to_centre, 0), terms)
+        dense, sparse = split_columns(rows.tocsr(), rows.pattern.is_well_filled)
+        return cls(dense, np.where(to_centre > 1e-12 * norms, to_centre, 0), sparse, terms)
 
     @property
     def row_cells(self) -> int:
         """How many cells a typical row holds."""
-        n_rows, width = self.rows.shape
-        return width if self.centre_terms is None else len(self.rows.data) // n_rows
+        n_rows, width = self.dense.shape
+        return width if self.sparse is None else width + self.sparse.nnz // n_rows
 
     def tile_products(self, left: Array, right: Array) -> Array:
         """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""
-        if self.centre_terms is None:
-            return take(self.rows, left) @ take(self.rows, right).mT
-        # With columns of its own for each tile, one sparse product pairs rows within tiles only.
-        pairs = (self._in_own_columns(left) @ self._in_own_columns(right).T).tocoo()
-        products = -(self.centre_terms[left][:, :, None] + self.centre_terms[right][:, None, :])
-        products.reshape(left.size, -1)[pairs.row, pairs.col % right.shape[1]] += pairs.data
+        products = take(self.dense, left) @ take(self.dense, right).mT
+        if self.sparse is not None:
+            # With columns of its own for each tile, one sparse product pairs rows within tiles.
+            others = self._in_own_columns(right).T.tocsr()
+            others = csr_array(
+                (others.data, others.indices % right.shape[1], others.indptr),
+                (others.shape[0], right.shape[1]),
+            )
+            products += dense_product(self._in_own_columns(left), others).reshape(products.shape)
+            products -= self.centre_terms[left][:, :, None]
+            products -= self.centre_terms[right][:, None, :]
         return products
 
     def _in_own_columns(self, tiles: HostArray) -> Any:
-        rows, (n_tiles, length) = self.rows[tiles.ravel()], tiles.shape
-        starts, width = rows.pattern.row_starts, rows.shape[1]
-        columns = rows.pattern.columns + (np.arange(n_tiles) * width).repeat(
-            np.diff(starts[::length])
-        )
-        return Pattern(columns, starts, n_tiles * width).holding(rows.data)
+        rows, (n_tiles, length) = self.sparse[tiles.ravel()], tiles.shape
+        shifts = (np.arange(n_tiles) * rows.shape[1]).repeat(np.diff(rows.indptr[::length]))
+        shape = rows.shape[0], n_tiles * rows.shape[1]
+        return csr_array((rows.data, rows.indices + shifts, rows.indptr), shape)

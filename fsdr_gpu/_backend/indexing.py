@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import is_torch_array
 
 from fsdr_gpu._backend.budgets import MAX_FUSED_JOIN, row_pieces
 from fsdr_gpu._backend.devices import (
@@ -12,6 +12,7 @@ from fsdr_gpu._backend.devices import (
     Device,
     HostArray,
     arange,
+    is_cupy,
     move,
     namespace,
     on_host,
@@ -27,7 +28,7 @@ def take(array: Array, rows: Array) -> Array:
     if isinstance(array, np.ndarray):
         # NumPy's take is the faster one, but it first copies the whole of a strided array.
         return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
-    if isinstance(array, Traced | SparseRows) or is_cupy_array(array):
+    if isinstance(array, Traced | SparseRows) or is_cupy(array):
         return array[rows]
     if is_torch_array(array):
         return signed_view(array)[rows].view(array.dtype)
@@ -61,7 +62,7 @@ def take_along_rows(matrix: Array, columns: Array) -> Array:
 
 def put(array: Array, rows: Array, values: Array) -> None:
     """`array[rows] = values` for 1-D `rows`. Of values for a repeated index, any may win."""
-    if on_host(array) or is_cupy_array(array) or is_torch_array(array):
+    if on_host(array) or is_cupy(array) or is_torch_array(array):
         signed_view(array)[rows] = signed_view(values)
         return
     xp = namespace(array)
@@ -95,7 +96,7 @@ def running_count(mask: Array) -> Array:
     xp = namespace(mask)
     return (
         mask.cumsum()
-        if on_host(mask) or is_cupy_array(mask)
+        if on_host(mask) or is_cupy(mask)
         else xp.cumulative_sum(xp.astype(mask, xp.int64))
     )
 
@@ -149,7 +150,7 @@ def spread_sample(device: Device, n: int, size: int) -> Array:
 
 def row_major(matrix: Array) -> Array:
     """`matrix` with its rows contiguous, in the libraries whose rounding depends on that."""
-    is_strided = isinstance(matrix, np.ndarray) or is_cupy_array(matrix)
+    is_strided = isinstance(matrix, np.ndarray) or is_cupy(matrix)
     return namespace(matrix).ascontiguousarray(matrix) if is_strided else matrix
 
 
@@ -158,7 +159,7 @@ def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
     first, (most_arrays, most_cells) = arrays[0], MAX_FUSED_JOIN
     if len(arrays) == 1:
         return first
-    if axis == 0 and not on_host(first) and is_cupy_array(first):
+    if axis == 0 and is_cupy(first):
         parts = tuple(array for array in arrays if array.size)
         if 1 < len(parts) <= most_arrays and sum(array.size for array in parts) <= most_cells:
             *starts, n_rows = accumulate((array.shape[0] for array in parts), initial=0)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import is_torch_array
 from numpy.random.bit_generator import ISeedSequence
 
-from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, move, namespace
+from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, is_cupy, move, namespace
 from fsdr_gpu._backend.fusion import launch
 
 
@@ -25,7 +25,7 @@ class Seed(ISeedSequence):
 
     def stream(self, device: Device) -> "Stream":
         """This seed's draws, made on `device`."""
-        if is_cupy_array(device):
+        if is_cupy(device):
             return _CuPyStream(self, device)
         return _TorchStream(self, device) if is_torch_array(device) else Stream(self, device)
 

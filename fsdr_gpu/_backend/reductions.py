@@ -6,9 +6,8 @@ from functools import wraps
 from typing import Any, Literal, get_args
 
 import numpy as np
-from array_api_compat import is_cupy_array
 
-from fsdr_gpu._backend.devices import Array, namespace, on_host
+from fsdr_gpu._backend.devices import Array, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import Code, Index, Traced, lift, reduce_runs
@@ -17,6 +16,7 @@ Operation = Literal["sum", "min", "max"]
 
 # The rows that one step of a reduction down columns combines.
 FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
+SHORT_COLUMN = 1024
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -38,7 +38,7 @@ def column_totals(*operations: Operation) -> Callable[[Callable[..., Any]], Call
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def run(*arguments: Any) -> Any:
-            if on_host(arguments[0]) or not is_cupy_array(arguments[0]):
+            if not is_cupy(arguments[0]):
                 return list(map(_fold_columns, operations, function(*arguments)))
             step, n_rows = function, arguments[0].shape[0]
             for levels in range(max(math.ceil(math.log(n_rows, DEVICE_FOLD_DEPTH)), 1), 0, -1):
@@ -87,9 +87,12 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
     if isinstance(matrix, SparseRows):
         return matrix.reduce_columns(_UFUNCS[operation])
     n_rows, width = matrix.shape
-    is_short = n_rows <= 8 * FOLD_DEPTH or width == 0
+    is_short = n_rows <= SHORT_COLUMN or width == 0
     if is_short and on_host(matrix):
-        return _UFUNCS[operation].reduce(matrix)
+        if operation == "sum" and matrix.dtype.kind == "f":
+            return np.einsum("ij->j", matrix)
+        is_tall = n_rows > 4 * width
+        return _UFUNCS[operation].reduce(matrix.T.copy() if is_tall else matrix.T, axis=1)
     xp = namespace(matrix)
     if matrix.dtype == xp.bool and not on_host(matrix):
         matrix = xp.astype(matrix, xp.int32)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.sparse_products import WELL_FILLED_SHARE, dense_product, split_columns
 
 Cells = NDArray[Any]
 
@@ -34,6 +35,11 @@ class Pattern:
     def n_unstored(self) -> Cells:
         """For each column."""
         return len(self.row_starts) - 1 - np.bincount(self.columns, minlength=self.width)
+
+    @cached_property
+    def is_well_filled(self) -> Cells:
+        """The columns that a dense product handles faster, such as those of the commonest words."""
+        return self.n_unstored < (1 - WELL_FILLED_SHARE) * (len(self.row_starts) - 1)
 
     def holding(self, data: Cells) -> Any:
         """A SciPy matrix with `data` in these cells."""
@@ -141,7 +147,12 @@ class SparseRows(NDArrayOperatorsMixin):
         if not isinstance(others, SparseRows):
             return stored @ others.T + others @ fill
         other_stored, other_fill = others._as_sum
-        products = (stored @ other_stored.T).toarray()
+        is_filled = self.pattern.is_well_filled
+        (left, rest), (right, other_rest) = (
+            split_columns(stored, is_filled),
+            split_columns(other_stored, is_filled),
+        )
+        products = left @ right.T + dense_product(rest, other_rest.T.tocsr())
         if fill.any() or other_fill.any():
             products += (stored @ other_fill + fill @ other_fill)[:, None] + other_stored @ fill
         return products

@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 from fsdr_gpu._backend import blas
-from fsdr_gpu._backend.budgets import budget, slices
+from fsdr_gpu._backend.budgets import MIN_THREADED_CELLS, budget, slices
 from fsdr_gpu._backend.devices import Array, Device, active_device, on_host
 
 Item = TypeVar("Item")
@@ -45,9 +45,14 @@ def map_pieces(
         raise
 
 
-def run_jobs(jobs: Sequence[Callable[[], None]], device: Device) -> None:
-    """Run independent jobs, in threads if `device` is the host."""
-    map_pieces(operator.call, jobs, device)
+def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
+    """Run independent jobs that fill `outs`: in threads if those are on the host, and large."""
+    # Small jobs spend their time in Python, where threads only wait for each other.
+    if sum(math.prod(out.shape) for out in outs) >= MIN_THREADED_CELLS * len(jobs) > 0:
+        map_pieces(operator.call, jobs, outs[0])
+        return
+    for job in jobs:
+        job()
 
 
 def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:

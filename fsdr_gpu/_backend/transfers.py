@@ -1,13 +1,22 @@
 """Moving several small arrays between host and device at the cost of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from array_api_compat import is_cupy_array
 
-from fsdr_gpu._backend.devices import Array, Device, HostArray, move, namespace, on_host, to_host
+from fsdr_gpu._backend.devices import (
+    Array,
+    Device,
+    HostArray,
+    is_cupy,
+    move,
+    namespace,
+    on_host,
+    to_host,
+)
 from fsdr_gpu._backend.indexing import concat, flatnonzero, running_count, true_positions
 
 Record = TypeVar("Record")
@@ -17,17 +26,22 @@ ALIGNMENT = 16
 
 def fetch(*arrays: Array) -> list[HostArray]:
     """The arrays on the host. For CuPy that is one wait, however many they are."""
-    if len(arrays) < 2 or not all(map(is_cupy_array, arrays)):
+    remote = [array for array in arrays if is_cupy(array)]
+    if len(remote) < 2:
         return [to_host(array) for array in arrays]
-    packed = concat([array.ravel().view(np.uint8) for array in arrays]).get()
-    parts = np.split(packed, list(accumulate(array.nbytes for array in arrays))[:-1])
-    pairs = zip(parts, arrays, strict=True)
-    return [part.copy().view(array.dtype).reshape(array.shape) for part, array in pairs]
+    packed = concat([array.ravel().view(np.uint8) for array in remote]).get()
+    parts = iter(np.split(packed, list(accumulate(array.nbytes for array in remote))))
+    return [
+        next(parts).copy().view(array.dtype).reshape(array.shape)
+        if is_cupy(array)
+        else to_host(array)
+        for array in arrays
+    ]
 
 
 def flatnonzero_and_fetch(mask: Array, *arrays: Array) -> tuple[Array, list[HostArray]]:
     """`flatnonzero` of a vector, and the arrays on the host, both for one wait."""
-    if on_host(mask) or not is_cupy_array(mask):
+    if not is_cupy(mask):
         return flatnonzero(mask), fetch(*arrays)
     running = running_count(mask)
     n_true, *fetched = fetch(running[-1], *arrays)
@@ -36,36 +50,52 @@ def flatnonzero_and_fetch(mask: Array, *arrays: Array) -> tuple[Array, list[Host
 
 def move_all(arrays: Sequence[Array], device: Device) -> list[Array]:
     """`move` for each array. From the host to CuPy that is one upload."""
-    if not (is_cupy_array(device) and len(arrays) > 1 and all(map(on_host, arrays))):
+    local = [array for array in arrays if on_host(array)] if is_cupy(device) else []
+    if len(local) < 2:
         return [move(array, device) for array in arrays]
-    *starts, size = accumulate((-(-a.nbytes // ALIGNMENT) * ALIGNMENT for a in arrays), initial=0)
+    *starts, size = accumulate((-(-a.nbytes // ALIGNMENT) * ALIGNMENT for a in local), initial=0)
     packed = np.zeros(size, np.uint8)
-    spans = [slice(at, at + array.nbytes) for at, array in zip(starts, arrays, strict=True)]
-    for span, array in zip(spans, arrays, strict=True):
+    spans = [slice(at, at + array.nbytes) for at, array in zip(starts, local, strict=True)]
+    for span, array in zip(spans, local, strict=True):
         packed[span] = array.ravel().view(np.uint8)
-    moved = namespace(device).asarray(packed)
-    return [moved[at].view(a.dtype).reshape(a.shape) for at, a in zip(spans, arrays, strict=True)]
+    uploaded = namespace(device).asarray(packed)
+    parts = (uploaded[span] for span in spans)
+    return [
+        next(parts).view(array.dtype).reshape(array.shape)
+        if on_host(array)
+        else move(array, device)
+        for array in arrays
+    ]
 
 
 def move_fields(record: Record, device: Device) -> Record:
-    """A dataclass instance with each of its arrays moved to `device`."""
-    fields = vars(record)
-    names = [name for name, value in fields.items() if hasattr(value, "device")]
-    moved = move_all([fields[name] for name in names], device)
-    return type(record)(**fields | dict(zip(names, moved, strict=True)))
+    """A dataclass instance with its arrays, and those of the dataclasses in it, on `device`."""
+    arrays = list(_arrays_in(record))
+    if on_host(device) and all(map(on_host, arrays)):
+        return record
+    return _with_arrays(record, iter(move_all(arrays, device)))
 
 
 def fetch_fields(records: Sequence[Record]) -> Sequence[Record]:
     """Dataclass instances with their arrays on the host, for one wait."""
-    fields = [dict(vars(record)) for record in records]
-    remote = [
-        (own, name)
-        for own in fields
-        for name, value in own.items()
-        if hasattr(value, "device") and not on_host(value)
-    ]
-    if not remote:
+    arrays = [array for record in records for array in _arrays_in(record)]
+    if all(map(on_host, arrays)):
         return records
-    for (own, name), array in zip(remote, fetch(*(own[name] for own, name in remote)), strict=True):
-        own[name] = array
-    return [type(record)(**own) for record, own in zip(records, fields, strict=True)]
+    fetched = iter(fetch(*arrays))
+    return [_with_arrays(record, fetched) for record in records]
+
+
+def _arrays_in(record: Any) -> Iterator[Array]:
+    for value in vars(record).values():
+        if hasattr(value, "device"):
+            yield value
+        elif is_dataclass(value):
+            yield from _arrays_in(value)
+
+
+def _with_arrays(value: Any, arrays: Iterator[Array]) -> Any:
+    if hasattr(value, "device"):
+        return next(arrays)
+    if not is_dataclass(value):
+        return value
+    return value.__class__(*(_with_arrays(field, arrays) for field in vars(value).values()))

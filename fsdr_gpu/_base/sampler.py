@@ -3,8 +3,8 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
@@ -22,7 +22,7 @@ from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.fitted import Fitted, refuse_oversized
 from fsdr_gpu._core.lineage import Lineage
 from fsdr_gpu._core.notes import merged
-from fsdr_gpu._core.parameters import COUNT, Flag, Rule, check, is_count, root_seed
+from fsdr_gpu._core.parameters import COUNT, Flag, Rule, check, is_count, root_seed, rules_of
 from fsdr_gpu._core.rare_class import ClassFit, ClassRows, RareClass
 from fsdr_gpu._core.reports import Provenance
 from fsdr_gpu._core.row_maker import RowMaker, append
@@ -190,9 +190,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         return sampler_tags()
 
     def _check_parameters(self) -> None:
-        for field in fields(self):
-            for rule in get_args(field.type)[1:] if get_origin(field.type) is Annotated else ():
-                check(field.name, getattr(self, field.name), rule)
+        for name, rule in rules_of(type(self)):
+            check(name, getattr(self, name), rule)
 
     def _fit_and_plan(
         self, dataset: Dataset, counts: dict[Hashable, int]

@@ -127,7 +127,7 @@ class ArrayTable(Table):
         shape = (self.n_rows + sum(addition.n_rows for addition in additions), self.n_columns)
         out = namespace(self.cells).empty(shape, dtype=self.cells.dtype, device=self.cells.device)
         jobs = writing_jobs(additions, [out[self.n_rows :, :]]) if additions else []
-        run_jobs(copying_jobs(self.cells, out) + jobs, out)
+        run_jobs(copying_jobs(self.cells, out) + jobs, [out])
         return self._holding(out)
 
     def thinned(self, kept: Array) -> Self:

@@ -128,9 +128,7 @@ class FrameTable(Table):
         groups = self._groups.items()
         buffers = [xp.empty((len(group), n_rows), dtype=dtype) for dtype, group in groups]
         anchors = xp.empty(n_rows, dtype=np.int64)
-        run_jobs(
-            writing_jobs(additions, [buffer.T for buffer in buffers], anchors), self.work_device
-        )
+        run_jobs(writing_jobs(additions, [buffer.T for buffer in buffers], anchors), buffers)
         columns: dict[int, Any] = {}
         for group, buffer in zip(self._groups.values(), buffers, strict=True):
             columns.update(zip(group, map(self._adopted, group, buffer), strict=True))

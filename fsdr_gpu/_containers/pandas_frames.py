@@ -96,7 +96,7 @@ class PandasTable(Table):
                 jobs += self._copying_jobs(positions, buffers[-1])
         anchors = np.empty(n_new, np.intp)
         outs = [buffer.T[buffer.shape[1] - n_new :] for buffer in buffers]
-        run_jobs(jobs + writing_jobs(additions, outs, anchors), self.work_device)
+        run_jobs(jobs + writing_jobs(additions, outs, anchors), buffers)
 
         anchors = among_all_parents(anchors, additions) if additions else anchors
         plain, others = [], []

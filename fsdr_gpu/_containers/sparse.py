@@ -109,7 +109,7 @@ def _stacked(parts: Sequence[Any]) -> Any:
         jobs += copying_jobs(part.data[: part.nnz], data[start:])
         jobs += copying_jobs(part.indices[: part.nnz], columns[start:])
         row_ends.append(part.indptr[1:].astype(index_dtype) + start)
-    run_jobs(jobs, data)
+    run_jobs(jobs, [data, columns])
     row_starts = np.concatenate(row_ends)
     shape = len(row_starts) - 1, first.shape[1]
     return scipy.sparse.csr_array((data, columns, row_starts), shape=shape)

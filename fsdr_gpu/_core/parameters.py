@@ -4,7 +4,9 @@ import copy
 import math
 import numbers
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from dataclasses import fields
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 from sklearn.base import clone
@@ -63,6 +65,13 @@ def estimator_with(method: str) -> Rule:
     """The rule for an estimator that has `method`."""
     wording = f"an estimator instance with {method}"
     return Rule(lambda value: is_instance_with(value, method), wording)
+
+
+@cache
+def rules_of(sampler: type) -> list[tuple[str, Rule]]:
+    """The parameters of a sampler's class that have a rule, with that rule."""
+    annotated = (field for field in fields(sampler) if get_origin(field.type) is Annotated)
+    return [(field.name, get_args(field.type)[1]) for field in annotated]
 
 
 def check(name: str, value: Any, rule: Rule) -> None:

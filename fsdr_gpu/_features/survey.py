@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._backend.budgets import budget
-from fsdr_gpu._backend.cells import fill_nan
+from fsdr_gpu._backend.cells import at_least, at_most
 from fsdr_gpu._backend.devices import Array, HostArray, namespace
 from fsdr_gpu._backend.indexing import spread_sample, take
 from fsdr_gpu._backend.reductions import column_totals
@@ -63,7 +63,7 @@ def _extremes(values: Array) -> tuple[Array, Array]:
 
 @column_totals("min", "max")
 def _observed_extremes(values: Array) -> tuple[Array, Array]:
-    return fill_nan(values, np.inf), fill_nan(values, -np.inf)
+    return at_most(values, np.inf), at_least(values, -np.inf)
 
 
 @column_totals("sum", "sum", "sum", "sum", "sum")

@@ -4,13 +4,13 @@ A cell that is missing or copied is a *gap*, and holds NaN. A new row has its an
 the anchor has a gap, and another parent's gap takes the anchor's value.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._backend.cells import along_rows, fill_nan, lerp, write_cells
-from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace
+from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace, widest_float
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import put_columns, take, take_columns
 from fsdr_gpu._backend.transfers import move_fields
@@ -34,13 +34,15 @@ class Blend:
     steps_with_gaps: tuple[bool, ...]  # whether a step's target can have a gap that matters
 
     @fused
-    def rows(self, plan: Plan, draws: Array | None) -> Array:
+    def rows(self, plan: Plan, draws: Array | None, out: Array | None = None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
         rows = anchors = take(self.points, plan.anchor)
-        for (target, fraction), has_gaps in zip(plan.steps, self.steps_with_gaps, strict=False):
+        is_plain = self.rounding is None and self.cells is None
+        for number, (target, fraction) in enumerate(plan.steps):
             ahead = take(self.points, target)
-            ahead = fill_nan(ahead, anchors) if has_gaps else ahead
-            rows = lerp(rows, ahead, along_rows(fraction, rows))
+            ahead = fill_nan(ahead, anchors) if self.steps_with_gaps[number] else ahead
+            is_result = is_plain and number == len(plan.steps) - 1
+            rows = lerp(rows, ahead, along_rows(fraction, rows), out if is_result else None)
         if self.rounding is not None:
             rows = self.rounding.apply(rows, along_rows(draws, rows))
         return rows if self.cells is None else fill_nan(rows, take(self.cells, plan.anchor))
@@ -73,11 +75,14 @@ class Interpolator:
         steps = (
             (True, True) if points.are_foreign else (has_gaps, has_gaps and points.extra is None)
         )
-        blend = move_fields(Blend(matrix, cells, None, steps), device)
-        is_single = blend.points.dtype == namespace(device).float32
-        dtype = np.float32 if is_single else np.float64
-        if rounding := Rounding.of(group, kinds, written, dtype, points.extrapolates):
-            blend = replace(blend, rounding=move_fields(rounding, device))
+        is_double = (
+            matrix.dtype != namespace(matrix).float32
+            and widest_float(device) == namespace(device).float64
+        )
+        rounding = Rounding.of(
+            group, kinds, written, np.float64 if is_double else np.float32, points.extrapolates
+        )
+        blend = move_fields(Blend(matrix, cells, rounding, steps), device)
         exact_range = None
         if block.cells.dtype == np.longdouble != np.float64 and not points.extrapolates:
             own = block.cells[:, group.places[chosen]]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from fsdr_gpu._algorithm.plan import Plan
-from fsdr_gpu._backend.cells import fill_nan, lerp
+from fsdr_gpu._backend.cells import blend_pieces, fill_nan, lerp
 from fsdr_gpu._backend.devices import Array, HostArray
 from fsdr_gpu._backend.sparse_rows import SparseRows, row_cells
 from fsdr_gpu._containers.table import Block
@@ -64,24 +64,33 @@ class SparseRenderer:
         owners = np.arange(len(parents[0])).repeat(np.diff(pattern.indptr))
         start, *ends = (self._look_up(points[owners], pattern.indices) for points in parents)
         is_gap = np.isnan(start)
-        start[is_gap] = originals[is_gap] if originals.dtype == self._dtype else 0
-        ends = [np.where(is_gap, start, fill_nan(end, start)) for end in ends]
+        # Adding 0 * start makes each end a gap where the start is one.
+        ends = [end + 0 * start for end in ends]
+        start = fill_nan(start, originals if originals.dtype == self._dtype else 0.0)
+        ends = [fill_nan(end, start) for end in ends]
 
-        cells, row_starts = row_cells(pattern.indptr, sets)
-        lengths, columns, values = (
-            np.diff(row_starts),
-            pattern.indices.take(cells),
-            start.take(cells),
+        lengths = np.diff(pattern.indptr).take(sets)
+        row_starts = np.concatenate([[0], lengths.cumsum()])
+        n_cells = int(row_starts[-1])
+        columns, values = (
+            np.empty(n_cells, pattern.indices.dtype),
+            np.empty(n_cells, originals.dtype),
         )
-        for end, (_, fraction) in zip(ends, plan.steps, strict=True):
-            values = lerp(values, end.take(cells), fraction.repeat(lengths))
-        if self._rounding is not None and draws is not None:
-            values = self._rounding_of(columns).apply(values, draws.repeat(lengths))
-        if self._rounding is not None or originals.dtype != self._dtype:
-            origin = None if self._origin is None else self._origin.take(columns)
-            values = to_dtype(fill_nan(values, 0.0), originals, self._group, origin)
-            values = np.where(is_gap.take(cells), originals.take(cells), values)
-        row_starts = row_starts.astype(np.result_type(columns, np.min_scalar_type(-len(cells) - 1)))
+        for rows in blend_pieces(len(sets), 8 * n_cells // len(sets), values):
+            cells, _ = row_cells(pattern.indptr, sets[rows])
+            span = slice(row_starts[rows.start], row_starts[rows.stop])
+            columns[span], new = pattern.indices.take(cells), start.take(cells)
+            for end, (_, fraction) in zip(ends, plan.steps, strict=True):
+                new = lerp(new, end.take(cells), fraction[rows].repeat(lengths[rows]))
+            if self._rounding is not None and draws is not None:
+                rounding = self._rounding_of(columns[span])
+                new = rounding.apply(new, draws[rows].repeat(lengths[rows]))
+            if self._rounding is not None or originals.dtype != self._dtype:
+                origin = None if self._origin is None else self._origin.take(columns[span])
+                new = to_dtype(fill_nan(new, 0.0), originals, self._group, origin)
+                new = np.where(is_gap.take(cells), originals.take(cells), new)
+            values[span] = new
+        row_starts = row_starts.astype(np.result_type(columns, np.min_scalar_type(-n_cells - 1)))
         return csr_array((values, columns, row_starts), shape=(len(sets), pattern.shape[1]))
 
     def _pattern(self, parents: list[HostArray]) -> tuple[Any, HostArray]:
@@ -111,12 +120,10 @@ def _distinct(parents: list[HostArray]) -> tuple[HostArray, list[HostArray]]:
     """Each row's set of parents by number, and the parents of each set."""
     sets = parents[0]
     for more in parents[1:]:
-        _, first, sets = np.unique(sets * (more.max() + 1) + more, True, True)
-    return (
-        (sets, [each[first] for each in parents])
-        if parents[1:]
-        else (np.arange(len(sets)), parents)
-    )
+        sets = np.unique_inverse(sets * (more.max() + 1) + more).inverse_indices
+    example = np.zeros(sets.max() + 1, np.intp)
+    example[sets] = np.arange(len(sets))
+    return sets, [each[example] for each in parents]
 
 
 def _cells_at(matrix: Any, rows: HostArray, columns: HostArray) -> HostArray:
@@ -124,7 +131,8 @@ def _cells_at(matrix: Any, rows: HostArray, columns: HostArray) -> HostArray:
 
 
 def _as_csr(cells: Array) -> Any:
-    return cells.pattern.holding(cells.data) if isinstance(cells, SparseRows) else csr_array(cells)
+    matrix = cells.pattern.holding(cells.data) if isinstance(cells, SparseRows) else cells
+    return csr_array(matrix)
 
 
 def _unlike(points: Array, unstored: HostArray) -> Any:

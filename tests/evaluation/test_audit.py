@@ -238,7 +238,7 @@ def test_a_wide_sparse_table_stays_sparse():
 
 
 def test_a_large_class_is_described_by_a_sample_and_counted_in_full(monkeypatch):
-    monkeypatch.setattr("fsdr_gpu.evaluation._cells.CELLS_PER_PIECE", 1000)
+    monkeypatch.setattr("fsdr_gpu.evaluation._cells.AUDITED_CELLS", 1000)
     X, y = blobs((9000, 3000), n_features=2)
 
     report = audit(SMOTE(random_state=0), X, y)
