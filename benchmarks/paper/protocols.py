@@ -63,7 +63,9 @@ class Run:
 
 def make_sampler(method: str, protocol: str) -> Any:
     """The defaults, or under the leaking protocol the settings that the paper describes."""
-    parameters: dict[str, Any] = {"random_state": SEED, "copy_binary": protocol != LEAKING}
+    parameters: dict[str, Any] = {"random_state": SEED}
+    if protocol == LEAKING:
+        parameters |= {"literal": True, "copy_binary": False}
     if method == UNFILTERED:
         return fsdr_gpu.FSDRSMOTE(iqr_factor=np.inf, **parameters)
     if method == OURS:

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, Literal, get_args
 
 import numpy as np
+from array_api_compat import is_torch_array
 
 from fsdr_gpu._backend.devices import Array, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
@@ -17,6 +18,7 @@ Operation = Literal["sum", "min", "max"]
 # The rows that one step of a reduction down columns combines.
 FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
 SHORT_COLUMN = 1024
+_TORCH_METHODS = {"sum": "sum", "min": "amin", "max": "amax"}
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -94,6 +96,8 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
         is_tall = n_rows > 4 * width
         return _UFUNCS[operation].reduce(matrix.T.copy() if is_tall else matrix.T, axis=1)
     xp = namespace(matrix)
+    if is_torch_array(matrix):  # its own reductions work as a tree
+        return getattr(matrix, _TORCH_METHODS[operation])(0)
     if matrix.dtype == xp.bool and not on_host(matrix):
         matrix = xp.astype(matrix, xp.int32)
     if is_short:

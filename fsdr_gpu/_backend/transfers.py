@@ -6,10 +6,12 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
+from array_api_compat import is_torch_array
 
 from fsdr_gpu._backend.devices import (
     Array,
     Device,
+    DType,
     HostArray,
     is_cupy,
     move,
@@ -25,23 +27,32 @@ ALIGNMENT = 16
 
 
 def fetch(*arrays: Array) -> list[HostArray]:
-    """The arrays on the host. For CuPy that is one wait, however many they are."""
-    remote = [array for array in arrays if is_cupy(array)]
+    """The arrays on the host. For CuPy and PyTorch that is one wait, however many they are."""
+    dtypes = [_packable_dtype(array) for array in arrays]
+    remote = [array for array, dtype in zip(arrays, dtypes, strict=True) if dtype is not None]
     if len(remote) < 2:
         return [to_host(array) for array in arrays]
-    packed = concat([array.ravel().view(np.uint8) for array in remote]).get()
-    parts = iter(np.split(packed, list(accumulate(array.nbytes for array in remote))))
+    as_bytes = [array.ravel().view(namespace(array).uint8) for array in remote]
+    parts = iter(np.split(to_host(concat(as_bytes)), list(accumulate(map(len, as_bytes)))))
     return [
-        next(parts).copy().view(array.dtype).reshape(array.shape)
-        if is_cupy(array)
-        else to_host(array)
-        for array in arrays
+        to_host(array) if dtype is None else next(parts).copy().view(dtype).reshape(array.shape)
+        for array, dtype in zip(arrays, dtypes, strict=True)
     ]
+
+
+def _packable_dtype(array: Array) -> DType | None:
+    """NumPy's dtype for a CuPy array or a tensor, if it has one."""
+    if on_host(array):
+        return None
+    if is_torch_array(array):
+        name = str(array.dtype).removeprefix("torch.")
+        return np.dtype(name) if name in np.sctypeDict and array.numel() else None
+    return array.dtype if is_cupy(array) else None
 
 
 def flatnonzero_and_fetch(mask: Array, *arrays: Array) -> tuple[Array, list[HostArray]]:
     """`flatnonzero` of a vector, and the arrays on the host, both for one wait."""
-    if not is_cupy(mask):
+    if on_host(mask):
         return flatnonzero(mask), fetch(*arrays)
     running = running_count(mask)
     n_true, *fetched = fetch(running[-1], *arrays)
