@@ -3,10 +3,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 
-from fsdr_gpu import FSDRSMOTE, RNSMOTE, BorderlineSMOTE
+from fsdr_gpu import FSDRSMOTE, RNSMOTE, SMOTE, BorderlineSMOTE, RandomSMOTE
+from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._containers.reading import read_table
 from tests.helpers import SAMPLERS, blobs
 
 
@@ -85,3 +88,68 @@ def test_a_dbscan_of_the_users_gets_the_sparse_rows():
     assert_array_equal(
         sampler.fit_resample(sp.csr_array(X), y)[0].toarray(), sampler.fit_resample(X, y)[0]
     )
+
+
+def text(n_rows=1500, n_words=4000, dtype=np.float64, counts=False):
+    """Rows of 30 words with Zipf's frequencies, and a fifth of them rare."""
+    rng = np.random.default_rng(0)
+    odds = 1 / np.arange(1, n_words + 1)
+    words = rng.choice(n_words, (n_rows, 30), p=odds / odds.sum())
+    weights = np.ones(words.size) if counts else rng.random(words.size)
+    cells = weights.astype(dtype), (np.arange(n_rows).repeat(30), words.ravel())
+    return sp.csr_array(cells, (n_rows, n_words)), (np.arange(n_rows) % 5 == 0).astype(int)
+
+
+WIDE_SAMPLERS = [
+    FSDRSMOTE(),
+    FSDRSMOTE(literal=True),
+    FSDRSMOTE(standardize=True, extrapolate=True, n_clusters=1),
+    FSDRSMOTE(drop_noise=True, copy_binary=False),
+    SMOTE(),
+    SMOTE(literal=True),
+    RandomSMOTE(),
+    BorderlineSMOTE(kind="borderline-2"),
+]
+
+
+@pytest.mark.parametrize("sampler", WIDE_SAMPLERS, ids=repr)
+@pytest.mark.parametrize("has_odd_columns", [False, True])
+def test_a_class_that_stays_sparse_gives_the_dense_rows(sampler, has_odd_columns):
+    X, y = text()
+    if has_odd_columns:
+        rng = np.random.default_rng(1)
+        stamps, gappy = 1.7e9 + rng.random(len(y)), rng.choice([0, 1.5, 2.5, np.nan], len(y))
+        X = sp.hstack([X, np.column_stack([stamps, gappy, rng.integers(-9, 9, len(y))])], "csr")
+    assert isinstance(read_table(X[y == 1]).blocks()[0].cells, SparseRows)
+    sampler = clone(sampler).set_params(sampling_strategy={1: 500}, random_state=0)
+    out = sampler.fit_resample(X, y)[0]
+    assert out.has_canonical_format
+    assert_allclose(out.toarray(), sampler.fit_resample(X.toarray(), y)[0], rtol=1e-12, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.float32, bool])
+@pytest.mark.filterwarnings("ignore:.*nothing to interpolate")
+def test_word_counts_stay_whole_and_as_sparse_as_their_anchors(dtype):
+    X, y = text(dtype=dtype, counts=True)
+    sampler = FSDRSMOTE(random_state=0)
+    new = sampler.fit_resample(X, y)[0][len(y) :]
+    assert new.dtype == dtype
+    assert (new.data % 1 == 0).all()
+    assert new.nnz == pytest.approx(X[sampler.provenance_.anchor].nnz, rel=0.01)
+
+
+def test_memory_follows_the_stored_values():
+    X, y = text(20_000, 50_000)
+    tracemalloc.start()
+    out, _ = FSDRSMOTE({1: 100_000}, random_state=0).fit_resample(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * (out.data.nbytes + out.indices.nbytes)
+
+
+def test_new_rows_that_are_denser_than_the_table_are_refused_by_their_own_size(monkeypatch):
+    X, y = text()
+    monkeypatch.setattr("fsdr_gpu._containers.sparse.total_memory", lambda device: 10**8)
+    assert FSDRSMOTE({1: 100_000}).fit_resample(X, y)[0].nnz < 4e6
+    with pytest.raises(ValueError, match=r"would store about [\d,]+ values"):
+        FSDRSMOTE({1: 100_000}, literal=True).fit_resample(X, y)
