@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from benchmarks.speed.backends import NumPy
 
@@ -62,3 +64,21 @@ class Shape:
             X *= 0.1
             X += latent @ backend.asarray(mixing.astype(self.dtype))
         return X, backend.asarray(y)
+
+
+def tf_idf(n_rows: int, n_words: int, rare: float) -> tuple[Any, np.ndarray]:
+    """Documents of 60 words, drawn with Zipf's frequencies."""
+    rng = np.random.default_rng(0)
+    odds = 1 / np.arange(1, n_words + 1)
+    words = rng.choice(n_words, n_rows * 60, p=odds / odds.sum()).astype(np.int32)
+    rows = np.arange(n_rows, dtype=np.int32).repeat(60)
+    counts = csr_matrix((np.ones(len(words)), (rows, words)), (n_rows, n_words))
+    return TfidfTransformer().fit_transform(counts), (rng.random(n_rows) < rare).astype(np.int64)
+
+
+def many_classes(counts: Any, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Overlapping Gaussian classes of the given sizes, in shuffled rows."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.arange(len(counts)).repeat(counts))
+    means = rng.normal(0, 0.5, (len(counts), n_features))
+    return rng.normal(size=(len(y), n_features)) + means[y], y

@@ -65,7 +65,7 @@ def test_mixed_frame(race, n_rows, n_levels):
         peers["SMOTENC"] = resampling(
             imblearn.SMOTENC, frame, labels, categorical_features=categorical
         )
-    case, target = f"{n_rows:,} x 15, {n_levels:,} levels", "10x" * (n_rows > 1_000 and bool(peers))
+    case, target = f"{n_rows:,} x 15, {n_levels:,} levels", "20x" * (n_rows > 1_000 and bool(peers))
     row = race("Mixed pandas frames", case, ours, peers, target=target)
     row.note = f"peak {NumPy().peak_bytes(ours) / 1e6:.1f} MB"
 

@@ -16,10 +16,10 @@ MILLION = Shape(1_000_000, 32, "float32", 0.05)
 TEN_MILLION = Shape(10_000_000, 32, "float32", 0.05)
 # Times the speed of imbalanced-learn's SMOTE, on two cores.
 CPU_TARGETS = {
-    FRAUD: 3,
-    Shape(100_000, 256, "float32", 0.1): 5,
-    Shape(1_000_000, 4, "float64", 0.05): 4,
-    MILLION: 30,
+    FRAUD: "4x",
+    Shape(100_000, 256, "float32", 0.1): "10x",
+    Shape(1_000_000, 4, "float64", 0.05): "6x",
+    MILLION: "3 times the copy",
 }
 # Milliseconds for CuPy arrays on an H100. PyTorch may take 1.5 times as long.
 GPU_TARGETS = {
@@ -52,7 +52,7 @@ def race_on_real_data(race, table, case, load, backend, target=""):
 
 @pytest.mark.parametrize("name", TASKS)
 def test_paper_tasks(race, backend, name):
-    target = "3x" if name == "Dry_bean4" and not backend.is_gpu else ""
+    target = "6x" if name == "Dry_bean4" and not backend.is_gpu else ""
     race_on_real_data(race, "The paper's tasks", name, TASKS[name].load, backend, target)
 
 
@@ -71,7 +71,7 @@ def test_generated(race, backend, shape):
         if shape in GPU_TARGETS:
             target = f"{GPU_TARGETS[shape] * (1 if backend.name == 'cupy' else 1.5):g} ms"
     elif shape in CPU_TARGETS:
-        target = f"{CPU_TARGETS[shape]}x"
+        target = CPU_TARGETS[shape]
     if shape.n_rows <= 1_000_000:  # beyond that, the peer's neighbour search takes minutes
         host = shape.make() if race.with_peers else None
         peers["SMOTE"] = lambda: imblearn.SMOTE(random_state=0).fit_resample(*host)

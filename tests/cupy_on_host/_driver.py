@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -69,6 +70,9 @@ def replace_compiler(cupy):
         for setting in ("to_ltoir", "jitify", "enable_cooperative_groups"):
             if settings.get(setting):
                 raise Unsupported(f"cupy_on_host does not support {setting}.")
+        if (folder := os.getenv("CUPY_ON_HOST_SOURCES")) and "fsdr_" in source:
+            Path(folder).mkdir(exist_ok=True)
+            Path(folder, f"{_build.digest(source)}.cu").write_text(source)
         expressions = tuple(name_expressions or ())
         flags = _kernel_flags(headers, cupy.__version__)
         flags += tuple(option for option in options if option.startswith(("-D", "-U", "-I")))
