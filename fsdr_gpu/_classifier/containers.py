@@ -8,6 +8,7 @@ import scipy.sparse
 from array_api_compat import is_array_api_obj
 from narwhals.dependencies import (
     get_pandas,
+    get_pyarrow,
     is_into_dataframe,
     is_into_series,
     is_pandas_dataframe,
@@ -57,6 +58,8 @@ def take_rows(values: Any, rows: Array) -> Any:
         return [values[row] for row in rows.tolist()]
     if _is_pandas(values):
         return values.take(rows).reset_index(drop=True)
+    if _is_record_batch(values):
+        return values.take(rows)
     if is_into_series(values) or is_into_dataframe(values):
         return nw.maybe_reset_index(nw.from_native(values, allow_series=True)[rows]).to_native()
     return np.asarray(values)[rows]
@@ -70,6 +73,8 @@ def join_rows(first: Any, second: Any) -> Any:
         return [*first, *second]
     if _is_pandas(first):
         return get_pandas().concat([first, second], ignore_index=True)
+    if _is_record_batch(first):
+        return get_pyarrow().Table.from_batches([first, second]).combine_chunks().to_batches()[0]
     if is_into_dataframe(first):
         joined = nw.concat([nw.from_native(first), nw.from_native(second)])
         return nw.maybe_reset_index(joined).to_native()
@@ -87,3 +92,8 @@ def join_rows(first: Any, second: Any) -> Any:
 def _is_pandas(values: Any) -> bool:
     """pandas is handled without narwhals, which refuses repeated column names."""
     return is_pandas_dataframe(values) or is_pandas_series(values)
+
+
+def _is_record_batch(values: Any) -> bool:
+    """narwhals does not know PyArrow's batches, and NumPy would cast their columns to one dtype."""
+    return (pa := get_pyarrow()) is not None and isinstance(values, pa.RecordBatch)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._classifier import ResampledClassifier
+from fsdr_gpu._classifier import ResampledClassifier, refuse_leaky_estimator
 from fsdr_gpu._core.parameters import is_instance_with
 from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
 from fsdr_gpu._samplers.smote import SMOTE
@@ -34,6 +34,7 @@ def methods_to_compare(samplers: Any, estimator: Any) -> dict[str, Any]:
         if name in methods:
             msg = f"Two methods are called {name!r}. Pass samplers as a dict with distinct names."
             raise ValueError(msg)
+        refuse_leaky_estimator(estimator, sampler)
         methods[name] = ResampledClassifier(estimator, sampler)
     return methods
 

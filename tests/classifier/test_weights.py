@@ -159,3 +159,11 @@ def test_a_series_that_refuses_np_asarray_as_cudf_does(monkeypatch):
     model = ResampledClassifier(LogisticRegression(), random_state=0)
     expected = model.fit(X, y, weights.to_list()).score(X, y, weights.to_list())
     assert model.fit(X, y, weights).score(X, pl.Series(y), weights) == expected
+
+
+def test_a_record_batch_keeps_its_type_and_ids_when_rows_have_no_weight():
+    X, y = blobs()
+    batch = pa.record_batch({"id": 2**60 + np.arange(240), "x": X[:, 0]})
+    seen = ResampledClassifier(Spy()).fit(batch, y, np.arange(240) % 5).estimator_.seen_[0]
+    assert seen.schema == batch.schema
+    assert seen["id"][0].as_py() == 2**60 + 1

@@ -22,7 +22,8 @@ def errors(source, architecture):
     cccl = headers / "cupy" / "_cccl"
     folders = [headers, find_nvidia_header_directory("cudart")]
     folders += [cccl / name for name in ("cub", "thrust", "libcudacxx")]
-    options = ["--std=c++17", f"-arch={architecture}", *(f"-I{folder}" for folder in folders)]
+    options = ["--std=c++17", "--device-as-default-execution-space", f"-arch={architecture}"]
+    options += [f"-I{folder}" for folder in folders]
     _, program = nvrtc.nvrtcCreateProgram(source, b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]

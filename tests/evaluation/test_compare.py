@@ -16,7 +16,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, StratifiedKFold, cross_validate
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    StratifiedKFold,
+    cross_validate,
+)
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -474,3 +479,9 @@ def test_bad_input_is_named(changes, message):
     arguments = dict(zip("Xy", blobs(), strict=True)) | changes
     with pytest.raises((TypeError, ValueError), match=message):
         compare(**arguments)
+
+
+def test_an_estimator_that_would_validate_on_new_rows_is_refused_with_the_right_nesting():
+    search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 1e-3]})
+    with pytest.raises(ValueError, match=r"GridSearchCV\(ResampledClassifier"):
+        compare(*blobs(), estimator=search)
