@@ -13,7 +13,7 @@ from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.reductions import fold, squared_norms
 from fsdr_gpu._backend.sparse_products import dense_product, split_columns
-from fsdr_gpu._backend.sparse_rows import SparseRows
+from fsdr_gpu._backend.sparse_rows import SparseRows, sums_by
 from fsdr_gpu._backend.tracing import Code, Index, reduce_runs
 
 # On a GPU, this many threads share each column of a group's sum.
@@ -143,7 +143,7 @@ class Offsets:
         if scale is not None:
             rows, centres = rows * scale, centres * scale
         of_cells = centres[groups.take(rows.pattern.rows), rows.pattern.columns]
-        terms = np.bincount(rows.pattern.rows, rows.data * of_cells, rows.shape[0])
+        terms = sums_by(rows.pattern.rows, rows.data * of_cells, rows.shape[0])
         terms -= squared_norms(centres).take(groups) / 2
         norms = squared_norms(rows)
         to_centre = norms - 2 * terms

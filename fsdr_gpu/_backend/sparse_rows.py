@@ -47,6 +47,11 @@ class Pattern:
         return csr_array((data, self.columns, self.row_starts), shape=shape)
 
 
+def sums_by(groups: Cells, values: Cells, n_groups: int) -> Cells:
+    """The float64 sum of the values of each group. With no values, `bincount` gives integers."""
+    return np.bincount(groups, values, n_groups).astype(np.float64, copy=False)
+
+
 def row_cells(row_starts: Cells, rows: Cells) -> tuple[Cells, Cells]:
     """For some rows of a CSR matrix: the positions of their cells, and where each row starts."""
     first = row_starts.take(rows)
@@ -96,7 +101,7 @@ class SparseRows(NDArrayOperatorsMixin):
             return self._cellwise(lambda cells: cells.astype(args[1], copy=False), self)
         if function in (np.sum, np.any) and kwargs["axis"] in (1, -1):
             data, fill = self._split()
-            sums = np.bincount(self.pattern.rows, data, self.shape[0]) + fill.sum()
+            sums = sums_by(self.pattern.rows, data, self.shape[0]) + fill.sum()
             return sums > 0 if function is np.any else sums.astype(data.dtype)
         return NotImplemented
 
@@ -123,7 +128,7 @@ class SparseRows(NDArrayOperatorsMixin):
         """Each column's sum, minimum or maximum."""
         columns, n_unstored = self.pattern.columns, self.pattern.n_unstored
         if ufunc is np.add:
-            sums = np.bincount(columns, self.data, self.shape[1]) + n_unstored * self._used_fill()
+            sums = sums_by(columns, self.data, self.shape[1]) + n_unstored * self._used_fill()
             return sums.astype(self.dtype if self.dtype.kind == "f" else np.int64)
         totals = np.empty_like(self.fill)
         totals[columns] = self.data
@@ -136,7 +141,7 @@ class SparseRows(NDArrayOperatorsMixin):
         """The sum of each group's rows, as a dense matrix."""
         (data, fill), width = self._split(), self.shape[1]
         cells = (groups * width).take(self.pattern.rows) + self.pattern.columns
-        sums = np.bincount(cells, data, n_groups * width).reshape(n_groups, width)
+        sums = sums_by(cells, data, n_groups * width).reshape(n_groups, width)
         if fill.any():
             sums += np.bincount(groups, minlength=n_groups)[:, None] * fill
         return sums.astype(data.dtype, copy=False)

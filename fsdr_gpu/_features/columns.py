@@ -125,12 +125,11 @@ def _as_floats(cells: Array, missing: Array | None, tally: bool) -> tuple[Array,
         values = xp.astype(cells, dtype, copy=False)
         return values if missing is None else xp.where(missing, xp.nan, values)
 
-    values, origin = floats(cells), None
-    found = survey(values, 0.0 if tally else None)
+    (values, found), origin = survey(floats(cells), 0.0 if tally else None), None
     if limits and (is_large := np.fmax(-found.low, found.high) > LARGEST_PLAIN_INTEGER).any():
         origin = _origin(cells, missing, limits, is_large)
         values = floats(xp.astype(cells, xp.int64) - move(wrapped(origin), cells))
-        found = survey(values, move(-np.array(origin, float), values) if tally else None)
+        values, found = survey(values, move(-np.array(origin, float), values) if tally else None)
     return values, found, limits, origin
 
 

@@ -28,21 +28,25 @@ class Survey:
     is_whole: HostArray
 
 
-def survey(values: Array, zero: Array | float | None) -> Survey:
-    """Survey a matrix in which `zero` stands for 0. With None, only the extremes are measured."""
+def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
+    """`values` with plain NaNs, and its survey. `zero` stands for 0; None skips the counts."""
     n_rows, width = values.shape
     n_screened = min(n_rows, budget(values).screened_rows)
-    screened = (
-        values if n_screened == n_rows else take(values, spread_sample(values, n_rows, n_screened))
-    )
 
     def measure(extremes: list[Array]) -> list[HostArray]:
-        return fetch(*extremes, *(() if zero is None else _tallies(screened, *extremes, zero)))
+        if zero is None:
+            return fetch(*extremes)
+        is_all = n_screened == n_rows
+        screened = values if is_all else take(values, spread_sample(values, n_rows, n_screened))
+        return fetch(*extremes, *_tallies(screened, *extremes, zero))
 
-    low, high, *counts = measure(extremes := _extremes(values))
-    if has_missing := bool(np.isnan(low).any()):
-        low, high, *counts = measure(extremes := _observed_extremes(values))
-        low, high = np.where(low > high, np.nan, [low, high])
+    with np.errstate(invalid="ignore"):
+        low, high, *counts = measure(extremes := _extremes(values))
+        if has_missing := bool(np.isnan(low).any()):
+            # R's NA is a signalling NaN, which NumPy warns of and `fmin` does not skip.
+            values = values * 1
+            low, high, *counts = measure(extremes := _observed_extremes(values))
+            low, high = np.where(low > high, np.nan, [low, high])
     if zero is None:
         counts = [np.zeros(width, np.int64)] * 3 + [np.full(width, n_rows)] * 2
     elif n_screened < n_rows:
@@ -53,7 +57,7 @@ def survey(values: Array, zero: Array | float | None) -> Survey:
         if (is_special & (high > low)).any():
             counts = fetch(*_tallies(values, *extremes, zero))
     low, high = low.astype(np.float64), high.astype(np.float64)
-    return Survey(low, high, has_missing, np.array(counts[:3]), counts[3], counts[4] == 0)
+    return values, Survey(low, high, has_missing, np.array(counts[:3]), counts[3], counts[4] == 0)
 
 
 @column_totals("min", "max")

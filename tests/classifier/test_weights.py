@@ -164,6 +164,6 @@ def test_a_series_that_refuses_np_asarray_as_cudf_does(monkeypatch):
 def test_a_record_batch_keeps_its_type_and_ids_when_rows_have_no_weight():
     X, y = blobs()
     batch = pa.record_batch({"id": 2**60 + np.arange(240), "x": X[:, 0]})
-    seen = ResampledClassifier(Spy()).fit(batch, y, np.arange(240) % 5).estimator_.seen_[0]
+    seen = ResampledClassifier(Spy()).fit(batch, y, np.arange(240) % 5).estimator_.X_
     assert seen.schema == batch.schema
     assert seen["id"][0].as_py() == 2**60 + 1

@@ -155,3 +155,20 @@ def test_values_whose_squares_leave_float64_are_refused(scale):
     X[:, 3] *= scale
     with pytest.raises(ValueError, match=r"class 1, column 3 runs from .* rescale"):
         FSDRSMOTE().fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_missing_value_of_r_is_a_nan_like_any_other(rng):
+    X, y = blobs()
+    X[rng.random(X.shape) < 0.2] = np.nan
+    from_r = X.copy()
+    from_r.view(np.uint64)[np.isnan(X)] = 0x7FF00000000007A2
+    sampler = FSDRSMOTE(random_state=0)
+    assert_array_equal(new_rows(sampler, from_r, y), new_rows(sampler, X, y))
+
+
+def test_floats_with_more_digits_than_float64_stay_in_range(rng):
+    steps = rng.integers(1, 9, 40) * np.finfo(np.longdouble).eps
+    rare = (1 + steps + np.arange(40) % 3)[:, None]
+    new = new_rows(SMOTE(literal=True, random_state=0), *with_majority(rare))
+    assert rare.min() <= new.min() < new.max() <= rare.max()
