@@ -93,6 +93,8 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
     if is_short and on_host(matrix):
         if operation == "sum" and matrix.dtype.kind == "f":
             return np.einsum("ij->j", matrix)
+        if operation == "sum" and matrix.dtype.kind == "b":
+            return np.einsum("ij->j", matrix.astype(np.int16)).astype(np.int64)
         is_tall = n_rows > 4 * width
         return _UFUNCS[operation].reduce(matrix.T.copy() if is_tall else matrix.T, axis=1)
     xp = namespace(matrix)

@@ -28,6 +28,8 @@ ALIGNMENT = 16
 
 def fetch(*arrays: Array) -> list[HostArray]:
     """The arrays on the host. For CuPy and PyTorch that is one wait, however many they are."""
+    if all(type(array) is np.ndarray for array in arrays):
+        return list(arrays)
     dtypes = [_packable_dtype(array) for array in arrays]
     remote = [array for array, dtype in zip(arrays, dtypes, strict=True) if dtype is not None]
     if len(remote) < 2:
@@ -80,11 +82,10 @@ def move_all(arrays: Sequence[Array], device: Device) -> list[Array]:
 
 
 def move_fields(record: Record, device: Device) -> Record:
-    """A dataclass instance with its arrays, and those of the dataclasses in it, on `device`."""
-    arrays = list(_arrays_in(record))
-    if on_host(device) and all(map(on_host, arrays)):
+    """A dataclass instance with its arrays, and those of dataclasses in it, on a table's device."""
+    if on_host(device):  # the work on a table that is on the host never leaves it
         return record
-    return _with_arrays(record, iter(move_all(arrays, device)))
+    return _with_arrays(record, iter(move_all(list(_arrays_in(record)), device)))
 
 
 def fetch_fields(records: Sequence[Record]) -> Sequence[Record]:

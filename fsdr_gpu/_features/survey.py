@@ -31,7 +31,8 @@ class Survey:
 def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
     """`values` with plain NaNs, and its survey. `zero` stands for 0; None skips the counts."""
     n_rows, width = values.shape
-    n_screened = min(n_rows, budget(values).screened_rows)
+    n_screened = budget(values).screened_rows
+    n_screened = n_screened if n_rows > 2 * n_screened else n_rows
 
     def measure(extremes: list[Array]) -> list[HostArray]:
         if zero is None:
