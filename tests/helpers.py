@@ -1,7 +1,9 @@
 """Data and small tools that many tests share."""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -10,6 +12,20 @@ import fsdr_gpu
 from benchmarks.datasets import TASKS, load_dataset
 from fsdr_gpu._backend.devices import to_host as host
 
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SMOTENC(fsdr_gpu.SMOTENC):
+    """With the other samplers' signature, so that the shared tests can make one."""
+
+    sampling_strategy: Any = field(default="auto", kw_only=False)
+    categorical_features: Any = ()
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class JitteredOverSampler(fsdr_gpu.RandomOverSampler):
+    shrinkage: Any = 0.5
+
+
 ADDING = [
     fsdr_gpu.FSDRSMOTE,
     fsdr_gpu.SMOTE,
@@ -17,8 +33,16 @@ ADDING = [
     fsdr_gpu.BorderlineSMOTE,
     fsdr_gpu.ADASYN,
     fsdr_gpu.SVMSMOTE,
+    fsdr_gpu.KMeansSMOTE,
+    fsdr_gpu.RandomOverSampler,
+    JitteredOverSampler,
+    SMOTENC,
+    fsdr_gpu.SMOTEN,
 ]
-SAMPLERS = [*ADDING, fsdr_gpu.SMOTETomek, fsdr_gpu.RNSMOTE]
+COMBINED = (fsdr_gpu.SMOTETomek, fsdr_gpu.SMOTEENN)
+SAMPLERS = [*ADDING, *COMBINED, fsdr_gpu.RNSMOTE]
+# These take any value, since they measure none.
+COPYING = (fsdr_gpu.RandomOverSampler, fsdr_gpu.SMOTEN)
 
 
 def blobs(counts=(200, 40), n_features=4, dtype=np.float64, seed=0):
@@ -68,4 +92,4 @@ def rebuilt_rows(sampler, X, labels):
 
 def extrapolates(sampler):
     """Whether its default rows can leave the class's range."""
-    return isinstance(sampler, fsdr_gpu.SVMSMOTE)
+    return isinstance(sampler, fsdr_gpu.SVMSMOTE | JitteredOverSampler)

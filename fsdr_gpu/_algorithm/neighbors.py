@@ -24,6 +24,7 @@ from fsdr_gpu._backend.devices import (
     to_host,
     widest_float,
 )
+from fsdr_gpu._backend.estimators import kneighbors
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.host_search import Tree, suits_tree
 from fsdr_gpu._backend.indexing import put, take, take_along_rows
@@ -45,7 +46,12 @@ def nearest_neighbors(
     points = Points.of(rows, codes, penalty)
     if rows.shape[1] == 0 and points.codes is None:  # every row is as near as any other
         return (queries[:, None] + 1 + arange(k, queries)) % rows.shape[0]
-    return _without_self(_nearest(points, queries, k + 1), queries, k)
+    return without_self(_nearest(points, queries, k + 1), queries, k)
+
+
+def neighbors_by_estimator(estimator: Any, rows: Any, queries: Array, k: int) -> Array:
+    """`nearest_neighbors`, as another library's estimator finds them with its own metric."""
+    return without_self(kneighbors(estimator, rows, queries, k + 1), queries, k)
 
 
 def _nearest(points: Points, queries: Array, k: int) -> Array:
@@ -89,7 +95,7 @@ def _ask_tree(
 
 
 @fused
-def _without_self(found: Array, queries: Array, k: int) -> Array:
+def without_self(found: Array, queries: Array, k: int) -> Array:
     """Among duplicates a row need not be its own first hit, nor a hit at all."""
     xp, places = namespace(found), arange(k, found)
     is_self = xp.astype(found == queries[:, None], xp.int64)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from fsdr_gpu._backend.devices import Array, DType, namespace
+from fsdr_gpu._backend.devices import Array, DType, namespace, widest_float
 from fsdr_gpu._backend.random import Stream
 
 
@@ -13,6 +13,7 @@ class Plan:
 
     Row i starts at point `anchor[i]`. Each step (target, fraction) then takes it `fraction[i]` of
     the way to point `target[i]`. A fraction is below 1, and negative only to extrapolate.
+    With no steps, a new row is a copy of its anchor.
     """
 
     anchor: Array
@@ -24,7 +25,9 @@ class Plan:
 
     def weights(self) -> list[Array]:
         """The share of the anchor, then of each target, in the new rows."""
-        weights = [namespace(self.anchor).ones_like(self.steps[0][1])]
+        xp = namespace(self.anchor)
+        dtype = self.steps[0][1].dtype if self.steps else widest_float(self.anchor)
+        weights = [xp.ones_like(self.anchor, dtype=dtype)]
         for _, fraction in self.steps:
             weights = [weight * (1 - fraction) for weight in weights] + [fraction]
         return weights

@@ -1,13 +1,26 @@
-"""Calling another library's clusterer or SVM on our rows."""
+"""Calling another library's clusterer, SVM or neighbour search on our rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from sklearn.base import clone
 
 from fsdr_gpu._backend import blas
-from fsdr_gpu._backend.devices import HOST_DEVICE, Array, Device, from_cupy, move, to_cupy, to_host
+from fsdr_gpu._backend.devices import (
+    HOST_DEVICE,
+    Array,
+    Device,
+    HostArray,
+    from_cupy,
+    move,
+    namespace,
+    to_cupy,
+    to_host,
+)
+from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.random import Seed
 
 
@@ -19,7 +32,7 @@ def hand_over(array: Array, estimator: Any) -> Any:
 
 
 def take_back(result: Any, device: Device) -> Array:
-    """An estimator's integer vector as int64, where `device` is."""
+    """An estimator's integers as int64, where `device` is."""
     if hasattr(result, "__cuda_array_interface__"):
         return from_cupy(to_cupy(result).astype(np.int64), device)
     return move(np.asarray(result, dtype=np.int64), device)
@@ -42,6 +55,38 @@ def cluster_labels(estimator: Any, rows: Array) -> Array:
         )
         raise ValueError(msg)
     return labels
+
+
+def kneighbors(estimator: Any, rows: Any, queries: Array, k: int) -> Array:
+    """Fit `estimator`, and get the `k` rows nearest to each of `rows[queries]`, itself included."""
+    asked = (
+        rows[to_host(queries)] if scipy.sparse.issparse(rows) else take(rows, move(queries, rows))
+    )
+    call_freely(estimator.fit, hand_over(rows, estimator))
+    search = partial(estimator.kneighbors, n_neighbors=k, return_distance=False)
+    found = take_back(call_freely(search, hand_over(asked, estimator)), queries)
+    # An approximate search marks the places that it could not fill with -1.
+    is_whole = tuple(found.shape) == (queries.shape[0], k) and int(namespace(found).min(found)) >= 0
+    if not is_whole:
+        msg = (
+            f"{type(estimator).__name__}.kneighbors did not return {k} rows for each query. Use "
+            "an exact search, or give the number of neighbours as an integer."
+        )
+        raise ValueError(msg)
+    return found
+
+
+def without_rows(estimator: Any, rows: Any) -> Any:
+    """A fitted estimator, or an unfitted copy if it holds on to the `rows` that it was given."""
+    is_holding = any(value is rows for value in vars(estimator).values())
+    return clone(estimator) if is_holding else estimator
+
+
+def kmeans_with_centres(centres: HostArray) -> Any:
+    """A scikit-learn `KMeans` whose `predict` gives the nearest of `centres`."""
+    from sklearn.cluster import KMeans
+
+    return KMeans(len(centres), init=centres, n_init=1, max_iter=1).fit(centres)
 
 
 def cuml_kmeans(n_clusters: int, seed: Seed) -> Any:

@@ -39,13 +39,14 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     sampling_strategy_ : dict
         The number of new rows for each selected class.
     n_features_in_ : int
-        The number of columns of `X`.
+        The number of columns of `X`, or of the cells in a row if it has more than two axes.
     feature_names_in_ : ndarray of str
         The column names, if `X` is a data frame and all of them are strings.
     """
 
     _sampling_type = "over-sampling"  # imbalanced-learn's ensembles ask for this
     _cleans_output: ClassVar[bool] = False  # then it needs the whole output, in memory
+    _reported: ClassVar[tuple[str, ...]] = ()  # the parameters that fitted attributes depend on
 
     sampling_strategy: Any = "auto"
     _: KW_ONLY
@@ -64,7 +65,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : array, data frame, sparse matrix or Dask collection of shape (n_rows, n_features)
-            The table. It is not changed, and no reference to it is kept.
+            The table. It is not changed, and no reference to it is kept. An array may have more
+            axes, as sequences and images do. The cells of a row, in C order, are then its columns.
         y : array, series, list or data frame of shape (n_rows,), (n_rows, 1) or one-hot
             The class of each row.
         """
@@ -73,10 +75,9 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             lazy = self._fit_lazy(X, y)
             self._remember(lazy.layout, lazy.fitted, lazy.warnings)
             return self
-        dataset = Dataset.read(X, y, self.categorical_features)
-        counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
+        dataset, counts = self._read(X, y)
         fitted = run_on(dataset.table.work_device, self._fit_classes, dataset, counts)
-        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
+        self._remember(dataset.table, fitted, self._warnings(dataset, fitted))
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -98,19 +99,10 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             self._remember(lazy.layout, lazy.fitted, lazy.warnings)
             return lazy.resample()
 
-        dataset = Dataset.read(X, y, self.categorical_features)
-        counts = rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
+        dataset, counts = self._read(X, y)
         refuse_oversized(dataset.table, dataset.table.n_rows + sum(counts.values()))
-        device = dataset.table.work_device
-        fitted, lineage = run_on(device, self._fit_and_plan, dataset, counts)
-        with active_device(device):  # rendering multiplies no matrices, so BLAS is left alone
-            rendered = append(dataset.table, dataset.targets, lineage.additions)
-            output = Dataset(*rendered, dataset.is_categorical)
-            if self._cleans_output:
-                lineage.removed += run_on(device, self._unwanted_rows, output)
-            if (survivors := lineage.survivors()) is not None:
-                output = output.thinned(survivors)
-        self._remember(dataset.table, fitted, _warnings(dataset, fitted))
+        fitted, output = self._resample(dataset, counts)
+        self._remember(dataset.table, fitted, self._warnings(dataset, fitted))
         return output.table.native(), output.targets.native()
 
     def sample(
@@ -193,6 +185,20 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         for name, rule in rules_of(type(self)):
             check(name, getattr(self, name), rule)
 
+    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        dataset = Dataset.read(X, y, self.categorical_features)
+        return dataset, rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
+
+    def _resample(self, dataset: Dataset, counts: dict[Hashable, int]) -> tuple[Fitted, Dataset]:
+        """Fit, plan and render."""
+        device = dataset.table.work_device
+        fitted, lineage = run_on(device, self._fit_and_plan, dataset, counts)
+        with active_device(device):  # rendering multiplies no matrices, so BLAS is left alone
+            rendered = append(dataset.table, dataset.targets, lineage.additions)
+            output = Dataset(*rendered, dataset.is_categorical)
+            survivors = lineage.survivors()
+            return fitted, output if survivors is None else output.thinned(survivors)
+
     def _fit_and_plan(
         self, dataset: Dataset, counts: dict[Hashable, int]
     ) -> tuple[Fitted, Lineage]:
@@ -224,15 +230,15 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             lineage.removed.append(maker.dropped_rows())
         return lineage
 
-    def _unwanted_rows(self, output: Dataset) -> list[Array]:
-        """More rows to remove, for a sampler that judges the rendered output."""
-        return []
+    def _warnings(self, dataset: Dataset, fitted: Fitted) -> list[str]:
+        notes = {label: maker.warnings() for label, maker in fitted.makers.items()}
+        return [*dataset.warnings(), *merged(notes), *fitted.notes]
 
     def _fit_lazy(self, X: Any, y: Any) -> Any:
         need = "cleans its output as a whole" if self._cleans_output else "searches the whole table"
         msg = (
             f"{type(self).__name__} {need}, so it cannot take Dask collections. Use FSDRSMOTE, "
-            "SMOTE or RandomSMOTE, or compute X and y first."
+            "SMOTE, SMOTENC, RandomSMOTE or RandomOverSampler, or compute X and y first."
         )
         raise TypeError(msg)
 
@@ -240,6 +246,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         """The last step of a fit, and the only one that changes the sampler."""
         for note in notes:
             warnings.warn(note, UserWarning, stacklevel=3)
+        for name in self._reported:
+            fitted.parameters[name] = getattr(self, name)
         with brief_lock():  # of several threads' fits, one stays as a whole
             self._fitted, self.sampling_strategy_ = fitted, fitted.counts
             self.n_features_in_ = table.n_columns
@@ -267,11 +275,6 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             msg = f"{attribute} exists only after fit_resample on data that is held in memory."
             raise AttributeError(msg)
         return lineage
-
-
-def _warnings(dataset: Dataset, fitted: Fitted) -> list[str]:
-    notes = {label: maker.warnings() for label, maker in fitted.makers.items()}
-    return dataset.warnings() + merged(notes)
 
 
 def _call_seed(random_state: Any) -> Seed | None:

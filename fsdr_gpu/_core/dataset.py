@@ -1,7 +1,7 @@
 """X and y together, checked against each other."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
@@ -13,6 +13,7 @@ from fsdr_gpu._containers.table import Table
 from fsdr_gpu._containers.targets import Targets, refuse_reordered_index
 from fsdr_gpu._containers.text import text_warnings
 from fsdr_gpu._core.rare_class import ClassRows
+from fsdr_gpu._features.space import Space, category_mask, telling_codes
 from fsdr_gpu._features.table_geometry import TableGeometry
 
 
@@ -23,6 +24,8 @@ class Dataset:
     table: Table
     targets: Targets
     is_categorical: HostArray
+    n_real: int | None = None  # for an output, how many rows its input had
+    new_counts: dict[Hashable, int] = field(default_factory=dict)  # for a sampler that asks
 
     @classmethod
     def read(cls, X: Any, y: Any, categorical_features: Any) -> "Dataset":
@@ -57,12 +60,20 @@ class Dataset:
         rows = self.rows(label)
         with active_device(self.targets.table.work_device):
             first_row = self.labels.first_row(label)
-        return ClassRows(label, self.table.take(rows), rows, first_row)
+        return ClassRows(label, self.table.take(rows), rows, first_row, self.table.n_rows)
 
     @cached_property
     def geometry(self) -> TableGeometry:
         """The rows of all classes, as points."""
         return TableGeometry.of(self.table, self.is_categorical)
+
+    @cached_property
+    def space(self) -> Space:
+        """The rows of `geometry`, with their categories."""
+        table, whole = self.table, self.geometry
+        is_category = category_mask(table, self.is_categorical, [whole.positions])
+        codes = telling_codes(table, is_category, self.n_real or table.n_rows)
+        return Space.of(whole.values, None if codes is None else take(codes, whole.rows))
 
     @cached_property
     def classes(self) -> Array:

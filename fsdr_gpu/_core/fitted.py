@@ -1,6 +1,6 @@
 """A sampler's fitted state. It is replaced as a whole, so a failed fit leaves the last one."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,15 @@ class Fitted:
     makers: Mapping[Hashable, RowMaker]  # for the classes whose count is not 0
     lineage: Lineage | None = None  # of the output of `fit_resample`, on data in memory
     home: WorkerKey = field(default_factory=worker_key)  # the process that fitted
+    parameters: dict[str, Any] = field(default_factory=dict)  # those that fitted attributes report
+    notes: Sequence[str] = ()  # warnings about the output
+
+    def learned(self, attribute: str) -> Any:
+        """What the classes' fits have in common for one of the sampler's attributes."""
+        for maker in self.makers.values():
+            return (maker.fit.learned or {})[attribute]
+        msg = f"{attribute} exists only if some class gets new rows."
+        raise AttributeError(msg)
 
     @cached_property
     def reports(self) -> dict[Hashable, Any]:

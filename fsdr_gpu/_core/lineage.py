@@ -1,7 +1,7 @@
 """Where each output row came from, worked out again from the seeds when first asked for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fsdr_gpu._backend.devices import Array, Device, arange, move, namespace
 from fsdr_gpu._backend.indexing import all_but, concat, take
@@ -38,6 +38,12 @@ class Lineage:
         removed = [rows for rows in self.removed if rows.shape[0]]
         return all_but(self.n_rows, concat(removed)) if removed else None
 
+    def without(self, rows: Array) -> "Lineage":
+        """This output without some more of its rows."""
+        survivors = self.survivors()
+        removed = rows if survivors is None else take(survivors, rows)
+        return replace(self, removed=[*self.removed, removed])
+
     @cached_property
     def sample_indices(self) -> Array:
         """For each output row, the input row that it is, or its anchor."""
@@ -72,11 +78,11 @@ def _parents(maker: RowMaker, rows: NewRows, piece: slice) -> list[Array]:
     """The fields of `Provenance` for one piece."""
     plan, _ = rows.plan(piece)
     xp = namespace(plan.anchor)
-    partner, *third = (target for target, _ in plan.steps)
+    partner, *third = [target for target, _ in plan.steps] or [plan.anchor]
     cluster = second_partner = xp.full_like(plan.anchor, -1)
     weights = plan.weights()
     if not third:
-        weights.append(xp.zeros_like(weights[0]))
+        weights += [xp.zeros_like(weights[0])] * (3 - len(weights))
     elif maker.fit.extra_points is None:
         second_partner = maker.input_rows(third[0])
     else:

@@ -1,22 +1,27 @@
 """What the samplers that work with nearest neighbours share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from typing import Any
 
-from fsdr_gpu._algorithm.neighbors import nearest_neighbors
+import scipy.sparse
+
 from fsdr_gpu._algorithm.segments import SegmentPlanner
 from fsdr_gpu._backend.devices import Array, move, namespace, widest_float
 from fsdr_gpu._backend.indexing import concat, take
-from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._backend.random import Seed, Stream
 from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.parameters import seeded_clone
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
 from fsdr_gpu._core.reports import NeighborModel
+from fsdr_gpu._features.space import Space, is_estimator, telling_codes
+from fsdr_gpu._features.table_geometry import TableGeometry
 
 
 @dataclass
 class SegmentFit(ClassFit):
-    """Anchors and the neighbours that they move toward. The fields are `SegmentPlanner`'s."""
+    """Anchors and the neighbours that they move toward. See `SegmentPlanner` for the fields."""
 
     anchors: Array
     neighbors: Array
@@ -28,8 +33,11 @@ class SegmentFit(ClassFit):
         self.extrapolates = self.reach is not None or self.first_foreign is not None
 
     def planner(self, n_rows: int, stream: Stream) -> SegmentPlanner:
-        running = None if self.odds is None else namespace(self.odds).cumulative_sum(self.odds)
-        return SegmentPlanner(self.anchors, self.neighbors, running, self.reach, self.first_foreign)
+        xp = namespace(self.anchors)
+        running = None if self.odds is None else xp.cumulative_sum(self.odds)
+        odds = running, 0 if running is None else int(running[-1])
+        links = xp.reshape(self.neighbors, (-1,)), self.neighbors.shape[1]
+        return SegmentPlanner(self.anchors, *links, *odds, self.reach, self.first_foreign)
 
     def report(self, input_rows: Callable[[Array], Array]) -> NeighborModel:
         odds = namespace(self.anchors).ones_like(self.anchors) if self.odds is None else self.odds
@@ -43,25 +51,46 @@ def shares(odds: Array) -> Array:
     return floats / xp.sum(floats)
 
 
-def own_neighbors(rare: RareClass, anchors: Array, k: int) -> Array:
-    """Each anchor's `k` nearest rows of its class, or as many as there are."""
-    n_others = rare.table.n_rows - 1
-    if n_others == 0:
-        return anchors[:, None]
-    return nearest_neighbors(rare.geometry.filled(), anchors, min(int(k), n_others))
+def fresh(neighbors: Any, seed: Seed) -> Any:
+    """A parameter such as `k_neighbors`, ready for one search: an estimator is cloned."""
+    return seeded_clone(neighbors, seed) if is_estimator(neighbors) else neighbors
 
 
-def surroundings(dataset: Dataset, rows: Sequence[Array], k: int) -> list[tuple[Array, Array]]:
-    """The `k` nearest rows of any class to each of several arrays of input rows, in one search.
+def class_space(rare: RareClass, neighbors: Any) -> Space:
+    """A class's rows for a search. An estimator's metric may depend on the user's own numbers."""
+    if is_estimator(neighbors):
+        values = TableGeometry.of(rare.table, rare.is_categorical).in_input_units()
+        values = values if scipy.sparse.issparse(values) else move(values, rare.geometry.values)
+    else:
+        values = rare.geometry.filled()
+    return Space.of(values, telling_codes(rare.table, rare.category_mask(), rare.table.n_rows))
+
+
+def own_neighbors(rare: RareClass, anchors: Array, neighbors: Any) -> Array:
+    """Each anchor's nearest rows of its class. `neighbors` is their number, or an estimator."""
+    return class_space(rare, neighbors).nearest(anchors, fresh(neighbors, rare.seed))
+
+
+def table_neighbors(dataset: Dataset, queries: Array, neighbors: Any) -> Array:
+    """The nearest rows of any class. Queries and results are rows of `dataset.geometry`."""
+    space = dataset.space
+    if space.is_blank:
+        return queries[:, None]
+    if is_estimator(neighbors):
+        space = replace(space, values=dataset.geometry.in_input_units())
+    return space.nearest(queries, fresh(neighbors, Seed(0)))
+
+
+def surroundings(
+    dataset: Dataset, rows: Sequence[Array], neighbors: Any
+) -> list[tuple[Array, Array]]:
+    """The nearest rows of any class to each of several arrays of input rows, in one search.
 
     Each result is those neighbours, as rows of `dataset.geometry`, and which are of other classes.
     """
     whole, classes = dataset.geometry, dataset.classes
     queries = namespace(whole.rows).searchsorted(whole.rows, concat(rows))
-    if whole.values.shape[0] == 1 or 0 in (whole.values.shape[1], queries.shape[0]):
-        found = queries[:, None]
-    else:
-        found = nearest_neighbors(whole.values, queries, min(int(k), whole.values.shape[0] - 1))
+    found = table_neighbors(dataset, queries, neighbors)
     is_foreign = take(classes, found) != take(classes, queries)[:, None]
     bounds = pairwise([0, *accumulate(part.shape[0] for part in rows)])
     return [(found[start:stop, :], is_foreign[start:stop, :]) for start, stop in bounds]

@@ -49,10 +49,22 @@ FLAG = Rule(lambda value: isinstance(value, bool | np.bool), "True or False")
 COUNT = Rule(is_count, "an integer of at least 1")
 INFINITY = Rule(lambda value: is_number(value) and value == math.inf, "inf")
 FACTOR = Rule(lambda value: is_number(value) and 0 <= value < math.inf, "a finite number >= 0")
+FINITE = Rule(lambda value: is_number(value) and math.isfinite(value), "a finite number")
+NEIGHBORS = COUNT | Rule(
+    lambda value: (
+        is_instance_with(value, "kneighbors") and is_count(getattr(value, "n_neighbors", None), 2)
+    ),
+    "an estimator instance with kneighbors and an n_neighbors of at least 2",
+)
+JOBS = NONE | Rule(
+    lambda value: is_number(value) and isinstance(value, numbers.Integral), "an integer"
+)
 # A sampler declares each parameter as a field whose annotation carries its rule.
 Flag = Annotated[bool, FLAG]
 Count = Annotated[int, COUNT]
 Factor = Annotated[float, FACTOR]
+Neighbors = Annotated[Any, NEIGHBORS]
+Jobs = Annotated[int | None, JOBS]
 
 
 def one_of(*words: str) -> Rule:
@@ -72,6 +84,7 @@ def rules_of(sampler: type) -> list[tuple[str, Rule]]:
     """The parameters of a sampler's class that have a rule, with that rule."""
     annotated = (field for field in fields(sampler) if get_origin(field.type) is Annotated)
     return [(field.name, get_args(field.type)[1]) for field in annotated]
+Encoder = Annotated[Any, NONE | estimator_with("fit_transform")]
 
 
 def check(name: str, value: Any, rule: Rule) -> None:

@@ -14,6 +14,7 @@ from fsdr_gpu._containers.table import Block, Table
 from fsdr_gpu._features.columns import read_columns
 from fsdr_gpu._features.geometry import ClassGeometry, refuse_unusable_values
 from fsdr_gpu._features.kinds import Rules
+from fsdr_gpu._features.space import category_mask
 
 # The branches of a class's seed.
 FIT, SEARCH, DRAW, CLEAN = range(4)
@@ -26,6 +27,7 @@ class ClassRows(NamedTuple):
     table: Table
     indices: Array
     first_row: int
+    n_table_rows: int  # of all classes
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class RareClass:
     indices: Array  # its input rows, on the table's device
     geometry: ClassGeometry  # on the host if the class is small
     seed: Seed
+    is_categorical: HostArray  # by request
+    n_table_rows: int  # of all classes
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
@@ -52,7 +56,7 @@ class RareClass:
         ]
         fetched = iter(fetch_fields(crossing))
         classes = []
-        for (label, table, indices, first_row), own, small in zip(
+        for (label, table, indices, first_row, n_table_rows), own, small in zip(
             copies, blocks, is_small, strict=True
         ):
             columns = read_columns(
@@ -62,8 +66,16 @@ class RareClass:
             device = HOST_DEVICE if small else table.work_device
             geometry = ClassGeometry.of(columns, rules, table.n_rows, device)
             # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
-            classes.append(cls(label, table, own, indices, geometry, root.child(first_row)))
+            seed = root.child(first_row)
+            classes.append(
+                cls(label, table, own, indices, geometry, seed, is_categorical, n_table_rows)
+            )
         return classes
+
+    def category_mask(self) -> HostArray:
+        """The columns that are categorical, by request or because they hold no numbers."""
+        numeric = [group.positions for group in self.geometry.columns]
+        return category_mask(self.table, self.is_categorical, numeric)
 
     def every_row(self) -> Array:
         """The row numbers 0, 1, ... of the class, where its geometry is."""
@@ -80,6 +92,9 @@ class ClassFit(ABC):
     extra_rows: Array | None = None  # the input rows that those are; None if they are centres
     dropped: Array | None = None  # rows to leave out of the output and make up for
     extrapolates: bool = False
+    means_to_copy: bool = False  # then copies are no cause for a warning
+    stand_ins: Table | None = None  # for each row, what is copied in its place
+    learned: dict[str, Any] | None = None  # what the sampler's fitted attributes need, by name
 
     @abstractmethod
     def planner(self, n_rows: int, stream: Stream) -> Planner:

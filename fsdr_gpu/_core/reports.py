@@ -20,7 +20,8 @@ class ClassModel:
     cluster_labels : array
         The cluster of each kept row.
     cluster_centers : array of shape (n_clusters, n_features)
-        Each cluster's mean in the units of the input, with NaN in categorical columns.
+        Each cluster's mean in the units of the input, with NaN in categorical columns. Rows of
+        several axes are flattened in C order.
     """
 
     noise_indices: Array
@@ -41,7 +42,8 @@ class NeighborModel:
     anchor_weights : array
         Each one's expected share of the new rows.
     neighbor_indices : array of shape (n_anchors, k), or None
-        The input rows that each anchor moves toward, nearest first. None for `RandomSMOTE`.
+        The input rows that each anchor moves toward, nearest first; for `SMOTEN`, those that vote
+        with it. None for `RandomSMOTE` and `RandomOverSampler`.
     """
 
     anchor_indices: Array
@@ -56,14 +58,16 @@ class Provenance:
     Attributes
     ----------
     anchor : array of shape (n_new,)
-        The input row that the new row starts from. Its copied cells are this row's.
+        The input row that the new row starts from. Its copied cells are this row's, except that
+        a cell from `SMOTEN` may be that of one of its `neighbor_indices`.
     partner : array of shape (n_new,)
-        The input row that it moves toward.
+        The input row that it moves toward. The anchor itself for a copy, and for `SMOTEN`.
     cluster : array of shape (n_new,)
         For `FSDRSMOTE`, the row of the class's `cluster_centers` that is the third parent.
         Otherwise -1.
     second_partner : array of shape (n_new,)
-        For `RandomSMOTE`, the input row that is the third parent. Otherwise -1.
+        For `RandomSMOTE`, and `RandomOverSampler` with `shrinkage`, the input row that is the third
+        parent. Otherwise -1.
     weights : array of shape (n_new, 3)
         The shares of the anchor, the partner and the third parent. They sum to 1.
     """

@@ -48,7 +48,10 @@ class RowMaker:
         """Prepare a fitted class for rendering."""
         geometry, are_centres = rare.geometry, fit.extra_rows is None
         points = Points.of(geometry, fit.extra_points, are_centres, fit.extrapolates)
-        return cls(rare, fit, Renderer.of(rare.table, rare.blocks, geometry, points), label_row)
+        parents, blocks = rare.table, rare.blocks
+        if fit.stand_ins is not None:
+            parents, blocks = fit.stand_ins, fit.stand_ins.blocks()
+        return cls(rare, fit, Renderer.of(parents, blocks, geometry, points), label_row)
 
     def new_rows(self, n_rows: int, cursor: Cursor | None = None) -> NewRows:
         """The next `n_rows` at `cursor`, or else of this class's own stream."""
@@ -112,12 +115,15 @@ class RowMaker:
     def warnings(self) -> list[str]:
         """What the user should know about this class's new rows; see `notes.merged`."""
         label = self.rare.label
+        if self.fit.means_to_copy:
+            return []
         if self.rare.table.n_rows == 1:
             return [f"Class {label!r} has only one row, so its new rows are copies of it."]
-        if self.renderer.only_copies:
+        if self.renderer.only_copies and self.fit.stand_ins is None:
             return [
                 f"Class {label!r} has nothing to interpolate: each of its columns is "
-                "categorical, constant or holds only two values. Its new rows are copies."
+                "categorical, constant or holds only two values. Its new rows are copies. "
+                "SMOTEN makes new combinations of categories."
             ]
         return self.rare.warnings
 

@@ -85,7 +85,7 @@ def fit(
     is_categorical: HostArray,
     root: Seed,
 ) -> RowMaker:
-    """Join a class's rows and fit it. `starts` has each partition's first row."""
+    """Join a class's rows and fit it. `starts` has each partition's first row, and the end."""
     found = [pick.rare[label] for pick in picks]
     parts, _, examples = zip(*filter(None, found), strict=True)
     indices = [start + rows[1] for rows, start in zip(found, starts, strict=False) if rows]
@@ -93,7 +93,7 @@ def fit(
 
     def learn() -> RowMaker:
         rows = move(np.concatenate(indices), parents.work_device)
-        copy = ClassRows(label, parents, rows, int(indices[0][0]))
+        copy = ClassRows(label, parents, rows, int(indices[0][0]), starts[-1])
         return fit_class(copy, Targets.read(examples[0]), is_categorical, root)
 
     return run_on(parents.work_device, learn)
@@ -101,8 +101,8 @@ def fit(
 
 def notes(maker: RowMaker, is_categorical: HostArray) -> tuple[list[str], HostArray]:
     """What the client needs of a fit: its warnings, and the input rows to drop."""
-    warnings = text_warnings(maker.rare.table, is_categorical) + maker.warnings()
-    return warnings, to_host(maker.dropped_rows())
+    about_text = [] if maker.fit.means_to_copy else text_warnings(maker.rare.table, is_categorical)
+    return about_text + maker.warnings(), to_host(maker.dropped_rows())
 
 
 def search(maker: RowMaker, n_rows: int, branch: int) -> Planner:

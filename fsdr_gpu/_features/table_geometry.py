@@ -9,6 +9,7 @@ import scipy.sparse
 from fsdr_gpu._algorithm.moments import with_means
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, put_columns, take, take_columns
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._containers.sparse import SparseTable
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._features.columns import read_columns, side_by_side
@@ -80,18 +81,24 @@ class TableGeometry:
         """`values` as the user's numbers, for an estimator that may depend on them."""
         return self.values + move(self.origin, self.values) if self.origin.any() else self.values
 
+    def as_rows(self) -> Array:
+        """`values` in a form that takes the calls of a dense matrix."""
+        return SparseRows.of(self.values) if scipy.sparse.issparse(self.values) else self.values
+
     def seen_from(self, geometry: ClassGeometry, rows: Array) -> Array:
         """Some of `values`' rows as points of a class's geometry, with NaN where missing."""
         device = geometry.values
         xp = namespace(device)
         shared = np.isin(geometry.positions, self.positions)
         places = self.positions.searchsorted(geometry.positions[shared])
-        if scipy.sparse.issparse(self.observed):
-            cells = self.observed[rows][:, places].toarray()
-        else:
-            cells = move(take_columns(take(self.observed, rows), places), device)
         positions, origin = origins(geometry.columns)
         shift = self.origin[places] - origin[positions.searchsorted(geometry.positions[shared])]
+        if not scipy.sparse.issparse(self.observed):
+            cells = move(take_columns(take(self.observed, rows), places), device)
+        elif isinstance(device, SparseRows):
+            return np.astype(SparseRows.of(self.observed[rows][:, places]) + shift, device.dtype)
+        else:
+            cells = self.observed[rows][:, places].toarray()
         shape = (rows.shape[0], len(shared))
         points = xp.full(shape, xp.nan, dtype=device.dtype, device=device.device)
         if len(places):

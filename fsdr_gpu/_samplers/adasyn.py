@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fsdr_gpu._backend.devices import Array
 from fsdr_gpu._backend.indexing import flatnonzero, take
+from fsdr_gpu._base.attributes import search_attribute
 from fsdr_gpu._base.sampler import Sampler
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.neighborhoods import (
@@ -14,7 +15,7 @@ from fsdr_gpu._core.neighborhoods import (
     surroundings,
     whole_class,
 )
-from fsdr_gpu._core.parameters import Count
+from fsdr_gpu._core.parameters import Neighbors
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
@@ -28,9 +29,9 @@ class ADASYN(Sampler):
 
     Parameters
     ----------
-    n_neighbors : int, default=5
+    n_neighbors : int or estimator, default=5
         How many nearest rows of any class measure a row's hardness, and how many of its own class
-        it may move toward.
+        it may move toward. An estimator is as for `SMOTE`.
 
     Examples
     --------
@@ -42,7 +43,10 @@ class ADASYN(Sampler):
     (714, 30)
     """
 
-    n_neighbors: Count = 5
+    _reported = ("n_neighbors",)
+    nn_ = search_attribute("n_neighbors")
+
+    n_neighbors: Neighbors = 5
 
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
         around = surroundings(dataset, [rare.indices for rare in classes], self.n_neighbors)

@@ -1,11 +1,12 @@
 """Borderline-SMOTE."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from fsdr_gpu._backend.devices import Array, move, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, take
+from fsdr_gpu._base.attributes import search_attribute
 from fsdr_gpu._base.sampler import Sampler
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.neighborhoods import (
@@ -15,7 +16,7 @@ from fsdr_gpu._core.neighborhoods import (
     surroundings,
     whole_class,
 )
-from fsdr_gpu._core.parameters import Count, one_of
+from fsdr_gpu._core.parameters import Neighbors, one_of
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
@@ -29,9 +30,9 @@ class BorderlineSMOTE(Sampler):
 
     Parameters
     ----------
-    k_neighbors : int, default=5
-        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
-    m_neighbors : int, default=10
+    k_neighbors : int or estimator, default=5
+        As for `SMOTE`.
+    m_neighbors : int or estimator, default=10
         How many nearest rows, of any class, decide whether a row is in danger.
     kind : "borderline-1" or "borderline-2", default="borderline-1"
         The first moves toward neighbours of the same class. The second moves toward neighbours of
@@ -47,9 +48,23 @@ class BorderlineSMOTE(Sampler):
     (714, 30)
     """
 
-    k_neighbors: Count = 5
-    m_neighbors: Count = 10
+    _reported = ("k_neighbors", "m_neighbors")
+    nn_k_ = search_attribute("k_neighbors")
+    nn_m_ = search_attribute("m_neighbors")
+
+    k_neighbors: Neighbors = 5
+    m_neighbors: Neighbors = 10
     kind: Annotated[str, one_of("borderline-1", "borderline-2")] = "borderline-1"
+
+    @property
+    def in_danger_indices(self) -> dict[Hashable, Array]:
+        """For each class that gets new rows, its input rows that are in danger."""
+        fitted = self._last_fit()
+        # The only warning about a class is that none is, so that all its rows are anchors.
+        return {
+            label: model.anchor_indices[: 0 if fitted.makers[label].rare.warnings else None]
+            for label, model in fitted.reports.items()
+        }
 
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
         around = surroundings(dataset, [rare.indices for rare in classes], self.m_neighbors)

@@ -45,11 +45,12 @@ class FSDRSMOTE(ClasswiseSampler):
 
     Parameters
     ----------
-    sampling_strategy : str, float, dict or callable, default="auto"
+    sampling_strategy : str, float, int, dict or callable, default="auto"
         Which classes grow, and to what size. "auto" (or "not majority"), "minority",
         "not minority" and "all" raise those classes to the size of the largest. A float in (0, 1]
-        raises every class to that share of the largest. A dict gives final counts by label, and a
-        callable takes `y` and returns such a dict.
+        raises every class to that share of the largest, and an integer of 2 or more to at least
+        that many rows. "sqrt" raises each class to the geometric mean of its count and the largest.
+        A dict gives final counts by label, and a callable takes `y` and returns such a dict.
     n_clusters : int or "auto", default="auto"
         The most clusters per class. "auto" is `max(ceil(sqrt(m) / 2), min(m // 3, 16))` for `m`
         kept rows.
@@ -69,11 +70,18 @@ class FSDRSMOTE(ClasswiseSampler):
         None is the built-in K-means, and "cuml" is cuML's. An estimator with `fit_predict` is
         cloned, seeded if it has no seed, and overrides `n_clusters`. Rows that it labels -1 are
         clusters of one.
-    categorical_features : names, positions or mask, default=None
+    categorical_features : "auto", names, positions or mask, default=None
         Numeric columns that hold category codes. Like all non-numeric columns, they are copied
-        from the anchor and play no part in distances.
+        from the anchor. They count in other samplers' neighbour searches, but not in this one's
+        distances. None and "auto" go by the dtypes alone. For an array of more than two axes, give
+        a mask, which may have the shape of one row.
     copy_binary : bool, default=True
-        Copy columns that hold only 0 and 1 from the anchor, so one-hot blocks stay valid.
+        Copy columns that hold only two values from the anchor, so one-hot blocks stay valid. False
+        interpolates them, and exempts them from the rules for real tables.
+    literal : bool, default=False
+        True turns off the rules for real tables, and follows the published method. By default
+        whole numbers stay whole, common values such as zeros and caps are copied, and a separate
+        group of rows is not noise.
     standardize : bool, default=False
         Measure distances in units of each feature's standard deviation in the class.
     random_state : int, Generator, RandomState or None, default=None

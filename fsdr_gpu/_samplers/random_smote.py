@@ -1,14 +1,9 @@
 """Random-SMOTE."""
 
-from collections.abc import Callable
-
 from fsdr_gpu._algorithm.segments import RandomTrianglePlanner
-from fsdr_gpu._backend.devices import Array, namespace
-from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._base.classwise import ClasswiseSampler
-from fsdr_gpu._core.neighborhoods import shares
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
-from fsdr_gpu._core.reports import NeighborModel
+from fsdr_gpu._core.uniform_fit import UniformFit
 
 
 class RandomSMOTE(ClasswiseSampler):
@@ -29,16 +24,5 @@ class RandomSMOTE(ClasswiseSampler):
     """
 
     def _learn_class(self, rare: RareClass) -> ClassFit:
-        return _AnyThreeRows(rare.every_row())
-
-
-class _AnyThreeRows(ClassFit):
-    def __init__(self, rows: Array) -> None:
-        self.rows = rows
-
-    def planner(self, n_rows: int, stream: Stream) -> RandomTrianglePlanner:
-        return RandomTrianglePlanner(self.rows)
-
-    def report(self, input_rows: Callable[[Array], Array]) -> NeighborModel:
-        weights = shares(namespace(self.rows).ones_like(self.rows))
-        return NeighborModel(input_rows(self.rows), weights, None)
+        rows = rare.every_row()
+        return UniformFit(rows, RandomTrianglePlanner.of(rows))

@@ -29,12 +29,12 @@ class RNSMOTE(BaseSMOTE):
 
     Parameters
     ----------
-    k_neighbors : int, default=5
-        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
+    k_neighbors : int or estimator, default=5
+        As for `SMOTE`.
     dbscan_estimator : estimator, default=None
         A clusterer that labels noise -1. None finds, on the device of X, the noise of DBSCAN with
         `min_samples` of ln(rows) and `eps` at the knee of the rows' sorted distances to that many
-        neighbours.
+        neighbours. Only numeric columns count, so no row is noise for having a rare category.
 
     Examples
     --------
@@ -60,7 +60,9 @@ class RNSMOTE(BaseSMOTE):
             lineage.additions.append((maker, first_pass))
             if n_noise := flatnonzero(is_noise).shape[0]:
                 rows = rare.indices[~is_noise[:n_own]]
-                clean = ClassRows(label, dataset.table.take(rows), rows, int(rows[0]))
+                clean = ClassRows(
+                    label, dataset.table.take(rows), rows, int(rows[0]), rare.n_table_rows
+                )
                 seed = rare.seed.child(CLEAN)
                 refill = self._fit_class(clean, maker.label_row, dataset.is_categorical, seed)
                 lineage.additions.append((refill, refill.new_rows(n_noise)))

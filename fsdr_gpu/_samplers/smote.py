@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+from fsdr_gpu._base.attributes import search_attribute
 from fsdr_gpu._base.classwise import ClasswiseSampler
 from fsdr_gpu._core.neighborhoods import SegmentFit, own_neighbors
-from fsdr_gpu._core.parameters import Count
+from fsdr_gpu._core.parameters import Neighbors
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BaseSMOTE(ClasswiseSampler):
-    """Plain SMOTE, which is also the first step of the samplers that clean their output."""
+    """Plain SMOTE, which is also the basis of SMOTENC and RNSMOTE."""
 
-    k_neighbors: Count = 5
+    _reported = ("k_neighbors",)
+    nn_k_ = search_attribute("k_neighbors")
+
+    k_neighbors: Neighbors = 5
 
     def _learn_class(self, rare: RareClass) -> ClassFit:
         anchors = rare.every_row()
@@ -26,8 +30,10 @@ class SMOTE(BaseSMOTE):
 
     Parameters
     ----------
-    k_neighbors : int, default=5
+    k_neighbors : int or estimator, default=5
         How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
+        An estimator with `kneighbors` brings its own metric. It is cloned, and its `n_neighbors`
+        counts the row itself. One from cuML is given CuPy arrays.
 
     Examples
     --------

@@ -1,13 +1,14 @@
 """SMOTE-Tomek."""
 
-from fsdr_gpu._algorithm.neighbors import nearest_neighbors
-from fsdr_gpu._backend.devices import Array, namespace
-from fsdr_gpu._backend.indexing import flatnonzero, take
-from fsdr_gpu._core.dataset import Dataset
-from fsdr_gpu._samplers.smote import BaseSMOTE
+from dataclasses import dataclass
+from typing import Any
+
+from fsdr_gpu._core.cleaning import TomekRule
+from fsdr_gpu._samplers.combined import CombinedSampler
 
 
-class SMOTETomek(BaseSMOTE):
+@dataclass(kw_only=True, repr=False, eq=False)
+class SMOTETomek(CombinedSampler):
     """SMOTE, and then both rows of every Tomek link are removed, input rows included.
 
     A link is two rows of different classes that are each other's nearest neighbour.
@@ -17,8 +18,15 @@ class SMOTETomek(BaseSMOTE):
 
     Parameters
     ----------
-    k_neighbors : int, default=5
-        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
+    smote : sampler of this package, default=None
+        The first step; None is `SMOTE`. It is cloned. Where it leaves a parameter at its default,
+        such as `sampling_strategy` or `random_state`, it takes this sampler's.
+    tomek : imbalanced-learn's TomekLinks, default=None
+        Its `sampling_strategy` names the classes that lose their end of a link. None is all.
+    k_neighbors : int or estimator, default=5
+        As for `SMOTE`.
+    n_jobs : int, default=None
+        Has no effect: searches use as many threads as BLAS may.
 
     Examples
     --------
@@ -26,28 +34,16 @@ class SMOTETomek(BaseSMOTE):
     >>> from fsdr_gpu import SMOTETomek
     >>> X, y = load_breast_cancer(return_X_y=True)
     >>> X_res, y_res = SMOTETomek(random_state=0).fit_resample(X, y)
-    >>> 569 < len(X_res) < 714
+    >>> 500 < len(X_res) < 714
     True
     """
 
-    _cleans_output = True
+    tomek: Any = None
 
-    def _unwanted_rows(self, output: Dataset) -> list[Array]:
-        return [_tomek_links(output)]
+    @property
+    def tomek_(self) -> TomekRule:
+        """The parameters by which the last fit cleans."""
+        return self._last_fit().parameters["cleaning"]
 
-
-def _tomek_links(dataset: Dataset) -> Array:
-    """The rows at either end of a link."""
-    whole, classes = dataset.geometry, dataset.classes
-    xp, counts = namespace(classes), list(dataset.labels.counts.values())
-    # Every link has an end outside the largest class, so that class need not be searched from.
-    starts = flatnonzero(classes != counts.index(max(counts)))
-    if starts.shape[0] == 0 or whole.values.shape[0] < 2 or whole.values.shape[1] == 0:
-        return starts[:0]
-    ends = nearest_neighbors(whole.values, starts, 1)[:, 0]
-    crosses = take(classes, ends) != take(classes, starts)
-    starts, ends = starts[crosses], ends[crosses]
-    if starts.shape[0] == 0:
-        return starts
-    is_mutual = nearest_neighbors(whole.values, ends, 1)[:, 0] == starts
-    return take(whole.rows, xp.concat([starts[is_mutual], ends[is_mutual]]))
+    def _cleaning(self) -> TomekRule:
+        return TomekRule.like(self.tomek, self.n_jobs)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fsdr_gpu._backend.devices import Array, move, namespace
-from fsdr_gpu._backend.estimators import call_freely, hand_over, take_back
+from fsdr_gpu._backend.estimators import call_freely, hand_over, take_back, without_rows
 from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._base.attributes import search_attribute
 from fsdr_gpu._base.sampler import Sampler
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.neighborhoods import (
@@ -17,7 +18,7 @@ from fsdr_gpu._core.neighborhoods import (
     surroundings,
     whole_class,
 )
-from fsdr_gpu._core.parameters import NONE, Count, Factor, estimator_with, seeded_clone
+from fsdr_gpu._core.parameters import NONE, Factor, Neighbors, estimator_with, seeded_clone
 from fsdr_gpu._core.rare_class import FIT, ClassFit, RareClass
 
 # The resolution of the share of new rows that start from support vectors in danger.
@@ -36,9 +37,9 @@ class SVMSMOTE(Sampler):
 
     Parameters
     ----------
-    k_neighbors : int, default=5
-        How many of its nearest rows an anchor may move toward. A smaller class uses all it has.
-    m_neighbors : int, default=10
+    k_neighbors : int or estimator, default=5
+        As for `SMOTE`.
+    m_neighbors : int or estimator, default=10
         How many nearest rows, of any class, decide whether a row is in danger.
     svm_estimator : estimator, default=None
         An SVM with a `support_` attribute. None is scikit-learn's `SVC`, which runs on the host.
@@ -55,17 +56,29 @@ class SVMSMOTE(Sampler):
     (714, 30)
     """
 
-    k_neighbors: Count = 5
-    m_neighbors: Count = 10
+    _reported = ("k_neighbors", "m_neighbors")
+    nn_k_ = search_attribute("k_neighbors")
+    nn_m_ = search_attribute("m_neighbors")
+
+    k_neighbors: Neighbors = 5
+    m_neighbors: Neighbors = 10
     svm_estimator: Annotated[Any, NONE | estimator_with("fit")] = None
     out_step: Factor = 0.5
 
+    @property
+    def svm_estimator_(self) -> Any:
+        """The SVM, fitted on the numeric columns, with the classes numbered from 0."""
+        return self._last_fit().learned("svm_estimator_")
+
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
-        support = self._support_vectors(dataset, classes[0].seed.child(FIT))
+        support, svm = self._support_vectors(dataset, classes[0].seed.child(FIT))
         own = [_places_among(rare.indices, support) for rare in classes]
         rows = [take(rare.indices, places) for rare, places in zip(classes, own, strict=True)]
         masks = [is_foreign for _, is_foreign in surroundings(dataset, rows, self.m_neighbors)]
-        return list(map(self._around_support_vectors, classes, own, masks))
+        fits = list(map(self._around_support_vectors, classes, own, masks))
+        for fit in fits:
+            fit.learned = {"svm_estimator_": svm}
+        return fits
 
     def _around_support_vectors(
         self, rare: RareClass, support: Array, is_foreign: Array
@@ -87,13 +100,13 @@ class SVMSMOTE(Sampler):
         neighbors = own_neighbors(rare, anchors, self.k_neighbors)
         return SegmentFit(anchors, neighbors, odds=odds, reach=reach)
 
-    def _support_vectors(self, dataset: Dataset, seed: Seed) -> Array:
-        """The input rows that are support vectors, of any class."""
+    def _support_vectors(self, dataset: Dataset, seed: Seed) -> tuple[Array, Any]:
+        """The input rows that are support vectors, of any class, and the SVM."""
         from sklearn.svm import SVC
 
         whole = dataset.geometry
         if whole.values.shape[1] == 0:
-            return whole.rows[:0]
+            return whole.rows[:0], None
         svm = seeded_clone(SVC() if self.svm_estimator is None else self.svm_estimator, seed)
         data = hand_over(whole.in_input_units(), svm), hand_over(dataset.classes, svm)
         if self.svm_estimator is None:  # our own choice of SVM must not vary with the thread count
@@ -105,7 +118,7 @@ class SVMSMOTE(Sampler):
             raise TypeError(msg)
         # With several classes, cuML lists a row once for each pair of classes that it supports.
         support = namespace(whole.rows).unique_values(take_back(svm.support_, whole.rows))
-        return take(whole.rows, support)
+        return take(whole.rows, support), without_rows(svm, data[0])
 
 
 def _places_among(indices: Array, wanted: Array) -> Array:

@@ -51,7 +51,8 @@ def compare(
     X, y
         Anything held in memory that a sampler takes. Two or more classes.
     samplers : sampler, list or dict of samplers, default=None
-        Any objects with `fit_resample`; a dict names them. None is `FSDRSMOTE()` and `SMOTE()`.
+        Any objects with `fit_resample`; a dict names them. None is `FSDRSMOTE()`,
+        `FSDRSMOTE("sqrt")`, `SMOTE()` and `RandomOverSampler()`.
     estimator : classifier, default=None
         It gets rows in the type and on the device of `X`. If it takes `class_weight` or
         `sample_weight`, balanced weights are tried too. None is a random forest on the host,

@@ -8,6 +8,7 @@ import numpy as np
 from fsdr_gpu._classifier import ResampledClassifier, refuse_leaky_estimator
 from fsdr_gpu._core.parameters import is_instance_with
 from fsdr_gpu._samplers.fsdr_smote import FSDRSMOTE
+from fsdr_gpu._samplers.random_over_sampler import RandomOverSampler
 from fsdr_gpu._samplers.smote import SMOTE
 from fsdr_gpu.evaluation._weights import with_class_weights
 
@@ -15,7 +16,9 @@ BASELINE, WEIGHTS = "No resampling", "Class weights"
 # They are cloned before every fit.
 DEFAULT_SAMPLERS = {
     "FSDRSMOTE": FSDRSMOTE(),
+    'FSDRSMOTE("sqrt")': FSDRSMOTE("sqrt"),
     "SMOTE": SMOTE(),
+    "RandomOverSampler": RandomOverSampler(),
 }
 
 

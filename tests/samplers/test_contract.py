@@ -1,4 +1,4 @@
-"""The promises that all eight samplers keep, on every backend."""
+"""The promises that all samplers keep, on every backend."""
 
 import gc
 import pickle
@@ -12,8 +12,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import DBSCAN
 from threadpoolctl import threadpool_limits
 
-from fsdr_gpu import FSDRSMOTE, RNSMOTE, SVMSMOTE, SMOTETomek
-from tests.helpers import ADDING, SAMPLERS, blobs, host, rebuilt_rows, with_majority
+from fsdr_gpu import FSDRSMOTE, RNSMOTE, SMOTEN, SVMSMOTE, RandomOverSampler
+from tests.helpers import (
+    ADDING,
+    COMBINED,
+    COPYING,
+    SAMPLERS,
+    blobs,
+    extrapolates,
+    host,
+    rebuilt_rows,
+    with_majority,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]lass \\d:UserWarning")
 
@@ -50,10 +60,11 @@ def test_output_is_the_input_then_new_rows_class_by_class(sampler, backend, dtyp
     assert (np.diff(new_labels) >= 0).all()
     assert_array_equal(anchors, host(sampler.provenance_.anchor))
     assert_array_equal(y[host(sampler.provenance_.partner)], new_labels)
-    assert_allclose(new, rebuilt_rows(sampler, X, new_labels), atol=1e-5)
+    if not isinstance(sampler, SMOTEN):  # its cells come from several rows
+        assert_allclose(new, rebuilt_rows(sampler, X, new_labels), atol=1e-5)
     if type(sampler) in ADDING:
         assert len(sources) == len(X)
-    if not isinstance(sampler, SMOTETomek):
+    if not isinstance(sampler, COMBINED):
         assert np.bincount(host(y_out)).tolist() == [150, 150, 150]
         assert sampler.sampling_strategy_ == {0: sum(new_labels == 0), 2: sum(new_labels == 2)}
 
@@ -69,7 +80,7 @@ def test_new_values_stay_in_range_and_constants_stay_exact(sampler, backend, dty
     new = split(sampler, sampler.fit_resample(backend(X), backend(y))[0])[1]
     assert new.dtype == dtype
     assert (new[:, 2] == dtype(100.7)).all()
-    if not isinstance(sampler, SVMSMOTE):  # it extrapolates
+    if not extrapolates(sampler):
         assert (new >= X[y == 1].min(axis=0)).all()
         assert (new <= X[y == 1].max(axis=0)).all()
 
@@ -84,7 +95,7 @@ def test_one_seed_gives_the_same_bits_and_another_does_not(sampler, backend):
 
 
 def test_the_thread_count_changes_no_bit(sampler):
-    is_slow = isinstance(sampler, SVMSMOTE | RNSMOTE | SMOTETomek)
+    is_slow = isinstance(sampler, (SVMSMOTE, RNSMOTE, SMOTEN, *COMBINED))
     X, y = blobs((3000, 900) if is_slow else (30_000, 6000), 40, np.float32)
     results = []
     for n_threads in (1, 3):
@@ -115,6 +126,9 @@ def test_awkward_classes_get_their_rows(sampler, backend, case):
 
 def test_a_class_of_one_row_is_copied_with_a_warning_that_names_it(sampler, backend):
     X, y = blobs((20, 1))
+    X[y == 1] += 10
+    if type(sampler) is RandomOverSampler:
+        sampler.set_params(shrinkage=1)  # plain copies are what was asked for, and get no warning
     with pytest.warns(UserWarning, match="Class 7 has only one row") as caught:
         X_out, y_out = sampler.fit_resample(backend(X), backend(7 * y))
     assert caught[0].filename == __file__
@@ -138,7 +152,8 @@ def test_missing_cells_follow_the_anchor_and_majority_infinities_pass_through(sa
     X[odd_rows, 0] = np.inf, -np.inf
     X_out = host(sampler.fit_resample(backend(X), backend(y))[0])
     sources = host(sampler.sample_indices_)
-    assert_array_equal(np.isnan(X_out), np.isnan(X[sources]))
+    if not isinstance(sampler, SMOTEN):  # for it a gap is a value like any other
+        assert_array_equal(np.isnan(X_out), np.isnan(X[sources]))
     assert_array_equal(X_out[np.isin(sources, odd_rows)], X[odd_rows])
     assert np.isinf(X_out).sum() == 2
 
@@ -147,6 +162,9 @@ def test_an_infinite_value_in_a_rare_class_is_refused_by_row_and_column(sampler,
     X, y = blobs()
     row = np.flatnonzero(y == 1)[5]
     X[row, 2] = -np.inf
+    if type(sampler) in COPYING:
+        assert host(sampler.fit_resample(backend(X), backend(y))[0])[row, 2] == -np.inf
+        return
     with pytest.raises(ValueError, match=f"Class 1 has an infinite value in row {row}, column 2"):
         sampler.fit_resample(backend(X), backend(y))
 

@@ -11,14 +11,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 
-from fsdr_gpu import FSDRSMOTE, SMOTETomek
-from tests.helpers import SAMPLERS, blobs
+from fsdr_gpu import FSDRSMOTE
+from tests.helpers import COMBINED, SAMPLERS, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]lass \\d:UserWarning")
 
-# Two of the checks assert nothing about a sampler that is not a BaseOverSampler. SMOTETomek ends
-# below its target, so, like its namesake, it is not one.
-for sampler_class in set(SAMPLERS) - {SMOTETomek}:
+# Two of the checks assert nothing about a sampler that is not a BaseOverSampler. A combined sampler
+# ends below its target, so, like its namesake, it is not one.
+for sampler_class in set(SAMPLERS) - set(COMBINED):
     BaseOverSampler.register(sampler_class)
 
 CHECKS = [
@@ -30,7 +30,7 @@ CHECKS = [
 
 @pytest.mark.parametrize(("sampler", "check"), CHECKS)
 def test_imbalanced_learns_own_checks(sampler, check):
-    assert isinstance(sampler, BaseOverSampler) != isinstance(sampler, SMOTETomek)
+    assert isinstance(sampler, BaseOverSampler) != isinstance(sampler, COMBINED)
     check(sampler)
 
 

@@ -105,7 +105,7 @@ def test_a_ratio_serves_several_classes_and_spares_those_that_meet_it():
         (FSDRSMOTE(categorical_features=[4]), "position 4, but X has 4 columns"),
         (FSDRSMOTE(categorical_features=["a"]), "no column names"),
         (FSDRSMOTE(categorical_features=[True]), "mask of 1 values"),
-        (SMOTE(k_neighbors=NearestNeighbors()), "k_neighbors must be an integer"),
+        (SMOTE(k_neighbors=NearestNeighbors(n_neighbors=1)), "n_neighbors of at least 2"),
         (ADASYN(n_neighbors=0), "n_neighbors"),
         (BorderlineSMOTE(kind="borderline-3"), "kind"),
         (SVMSMOTE(out_step=np.inf), "out_step"),

@@ -1,0 +1,154 @@
+"""K-means SMOTE."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from fsdr_gpu._algorithm.regions import mean_distance, sparsity_shares, table_clusters
+from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._backend.devices import Array, move, namespace, to_host
+from fsdr_gpu._backend.estimators import cluster_labels, kmeans_with_centres, without_rows
+from fsdr_gpu._backend.indexing import concat, flatnonzero, take
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._base.attributes import search_attribute
+from fsdr_gpu._base.sampler import Sampler
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.neighborhoods import SegmentFit, class_space, fresh, own_neighbors, whole_class
+from fsdr_gpu._core.parameters import (
+    COUNT,
+    FINITE,
+    NONE,
+    Jobs,
+    Neighbors,
+    estimator_with,
+    is_instance_with,
+    one_of,
+    seeded_clone,
+)
+from fsdr_gpu._core.rare_class import FIT, ClassFit, RareClass
+from fsdr_gpu._features.space import neighbor_count
+
+DEFAULT_CLUSTERS = 8
+# The anchors' whole-number odds add up to about this.
+TOTAL_ODDS = 2**40
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class KMeansSMOTE(Sampler):
+    """Cluster the table, and use SMOTE within the clusters that the class dominates.
+
+    Clusters in which the class's rows lie far apart get more new rows. A class with no such
+    cluster uses all its rows, with a warning.
+
+    The parameters not listed here are as for `FSDRSMOTE`.
+
+    Parameters
+    ----------
+    k_neighbors : int or estimator, default=2
+        As for `SMOTE`. A cluster is used only if it has more rows of the class than this.
+    kmeans_estimator : int or estimator, default=None
+        The number of clusters for the built-in K-means, which runs on the device of X; None is 8.
+        An estimator with `fit_predict` is cloned, and seeded if it has no seed.
+    cluster_balance_threshold : "auto" or float, default="auto"
+        The least share of a cluster's rows that the class must have. "auto" is half of the class's
+        share of all new rows, so 0.5 for two classes. It does not apply to a single cluster.
+    density_exponent : "auto" or float, default="auto"
+        A cluster's weight is the mean distance between its `m` rows of the class to this power,
+        over `m`. "auto" is `0.16 * log(m, 1.6) ** 1.8`.
+    n_jobs : int, default=None
+        Has no effect: searches use as many threads as BLAS may.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fsdr_gpu import KMeansSMOTE
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X_res, y_res = KMeansSMOTE(random_state=0).fit_resample(X, y)
+    >>> X_res.shape
+    (714, 30)
+    """
+
+    _reported = ("k_neighbors", "kmeans_estimator", "cluster_balance_threshold")
+    nn_k_ = search_attribute("k_neighbors")
+
+    k_neighbors: Neighbors = 2
+    kmeans_estimator: Annotated[Any, NONE | COUNT | estimator_with("fit_predict")] = None
+    cluster_balance_threshold: Annotated[float | str, one_of("auto") | FINITE] = "auto"
+    density_exponent: Annotated[float | str, one_of("auto") | FINITE] = "auto"
+    n_jobs: Jobs = None
+
+    @property
+    def kmeans_estimator_(self) -> Any:
+        """The fitted clusterer. For the built-in one, a scikit-learn `KMeans` with its centres."""
+        found = self._last_fit().learned("kmeans_estimator_")
+        return kmeans_with_centres(found) if isinstance(found, np.ndarray) else found
+
+    @property
+    def cluster_balance_threshold_(self) -> float | str:
+        """The threshold, or -inf if a single cluster was asked for."""
+        given = self._last_fit().parameters
+        return _threshold(given["cluster_balance_threshold"], given["kmeans_estimator"])
+
+    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        dataset, counts = super()._read(X, y)
+        return replace(dataset, new_counts=counts), counts
+
+    def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
+        labels, clusterer = self._cluster(dataset, classes[0].seed.child(FIT))
+        xp = namespace(labels)
+        sizes = dict(zip(*(to_host(a).tolist() for a in xp.unique_counts(labels)), strict=True))
+        threshold = _threshold(self.cluster_balance_threshold, self.kmeans_estimator)
+        fits = []
+        for rare in classes:
+            share = dataset.new_counts[rare.label] / sum(dataset.new_counts.values())
+            least = share / 2 if isinstance(threshold, str) else float(threshold)
+            own = take(labels, xp.searchsorted(dataset.geometry.rows, rare.indices))
+            fits.append(self._within_clusters(rare, move(own, rare.geometry.values), sizes, least))
+            fits[-1].learned = {"kmeans_estimator_": clusterer}
+        return fits
+
+    def _cluster(self, dataset: Dataset, seed: Seed) -> tuple[Array, Any]:
+        """The cluster of each row of the geometry, and the estimator or else the centres."""
+        whole, wanted = dataset.geometry, self.kmeans_estimator
+        if whole.values.shape[1] == 0:
+            return namespace(whole.rows).zeros_like(whole.rows), None
+        if is_instance_with(wanted, "fit_predict"):
+            clusterer, rows = seeded_clone(wanted, seed), whole.in_input_units()
+            return cluster_labels(clusterer, rows), without_rows(clusterer, rows)
+        n_clusters = DEFAULT_CLUSTERS if wanted is None else int(wanted)
+        labels, centres = table_clusters(whole.as_rows(), n_clusters, seed.stream(whole.rows))
+        return labels, to_host(centres) + whole.origin
+
+    def _within_clusters(
+        self, rare: RareClass, labels: Array, sizes: dict[int, int], least_share: float
+    ) -> ClassFit:
+        xp, k = namespace(labels), neighbor_count(self.k_neighbors)
+        found = zip(*(to_host(part).tolist() for part in xp.unique_counts(labels)), strict=True)
+        used = sorted(at for at, n in found if at >= 0 and n > k and n / sizes[at] >= least_share)
+        if not used:
+            lacking = "cluster that it dominates (see cluster_balance_threshold, kmeans_estimator)"
+            anchors = whole_class(rare, lacking)
+            return SegmentFit(anchors, own_neighbors(rare, anchors, self.k_neighbors))
+        space, members = (
+            class_space(rare, self.k_neighbors),
+            [flatnonzero(labels == at) for at in used],
+        )
+        neighbors, distances = [], []
+        for rows in members:
+            part, places = space.take(rows), rare.every_row()[: rows.shape[0]]
+            neighbors.append(take(rows, part.nearest(places, fresh(self.k_neighbors, rare.seed))))
+            points = Points.of(part.values, part.codes, part.penalty)
+            distances.append(0.0 if part.is_blank else mean_distance(points))
+        counts, exponent = [rows.shape[0] for rows in members], self.density_exponent
+        shares = sparsity_shares(
+            counts, distances, None if isinstance(exponent, str) else float(exponent)
+        )
+        odds = np.ceil(TOTAL_ODDS * shares / counts).astype(np.int64).repeat(counts)
+        return SegmentFit(concat(members), concat(neighbors), odds=move(odds, labels))
+
+
+def _threshold(threshold: float | str, clusterer: Any) -> float | str:
+    return -math.inf if getattr(clusterer, "n_clusters", clusterer) == 1 else threshold

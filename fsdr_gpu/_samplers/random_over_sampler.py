@@ -1,0 +1,93 @@
+"""Random oversampling."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from fsdr_gpu._algorithm.copies import CopyPlanner, JitterPlanner
+from fsdr_gpu._backend.devices import HostArray, as_scalar
+from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._base.classwise import ClasswiseSampler
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.fitted import Fitted
+from fsdr_gpu._core.parameters import FACTOR, NONE, Rule
+from fsdr_gpu._core.rare_class import ClassFit, ClassRows, RareClass
+from fsdr_gpu._core.uniform_fit import UniformFit
+
+FACTORS = Rule(
+    lambda value: (
+        isinstance(value, Mapping)
+        and all(FACTOR.allows(as_scalar(factor)) for factor in value.values())
+    ),
+    "a dict of such numbers",
+)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RandomOverSampler(ClasswiseSampler):
+    """Add copies of random rows of the class.
+
+    Without `shrinkage` it looks at no value, so any table will do.
+
+    The parameters not listed here are as for `FSDRSMOTE`.
+
+    Parameters
+    ----------
+    shrinkage : float or dict, default=None
+        Jitter the copies, with one factor or one for each label. A column's jitter has the standard
+        deviation of the column in its class, times this, times Silverman's bandwidth. It follows
+        the difference of two random rows, so columns keep their correlations. Values can leave the
+        class's range.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fsdr_gpu import RandomOverSampler
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X_res, y_res = RandomOverSampler(random_state=0).fit_resample(X, y)
+    >>> X_res.shape
+    (714, 30)
+    """
+
+    _reported = ("shrinkage",)
+
+    shrinkage: Annotated[Any, NONE | FACTOR | FACTORS] = None
+
+    @property
+    def shrinkage_(self) -> dict[Hashable, float] | None:
+        """The factor of each selected class, or None."""
+        fitted = self._last_fit()
+        if (shrinkage := fitted.parameters["shrinkage"]) is None:
+            return None
+        is_dict = isinstance(shrinkage, Mapping)
+        return dict(shrinkage) if is_dict else dict.fromkeys(fitted.counts, shrinkage)
+
+    def _read_classes(
+        self, copies: Sequence[ClassRows], is_categorical: HostArray, root: Seed
+    ) -> list[RareClass]:
+        # A categorical column is copied without being measured.
+        read, everything = super()._read_classes, np.ones_like(is_categorical)
+        masks = [is_categorical if self._factor(copy.label) else everything for copy in copies]
+        return [read([copy], mask, root)[0] for copy, mask in zip(copies, masks, strict=True)]
+
+    def _learn_class(self, rare: RareClass) -> ClassFit:
+        rows, factor, d = rare.every_row(), self._factor(rare.label), rare.table.n_columns
+        if factor == 0 or rare.table.n_rows == 1:
+            return UniformFit(rows, CopyPlanner(rows), means_to_copy=factor == 0)
+        bandwidth = factor * (4 / ((d + 2) * rare.n_table_rows)) ** (1 / (d + 4))
+        return UniformFit(rows, JitterPlanner.of(rows, bandwidth), extrapolates=True)
+
+    def _factor(self, label: Hashable) -> float:
+        if not isinstance(self.shrinkage, Mapping):
+            return 0.0 if self.shrinkage is None else float(self.shrinkage)
+        factors = {as_scalar(key): factor for key, factor in self.shrinkage.items()}
+        if label not in factors:
+            msg = f"shrinkage has no factor for class {label!r}, which gets new rows. Add one."
+            raise ValueError(msg)
+        return float(factors[label])
+
+    def _warnings(self, dataset: Dataset, fitted: Fitted) -> list[str]:
+        is_jittered = any(map(self._factor, fitted.makers))
+        return super()._warnings(dataset, fitted) if is_jittered else list(fitted.notes)

@@ -1,0 +1,83 @@
+"""SMOTE-N."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fsdr_gpu._algorithm.categories import LevelCounts, ValueDifferences, majority_rows
+from fsdr_gpu._algorithm.copies import CopyPlanner
+from fsdr_gpu._algorithm.neighbors import neighbors_by_estimator
+from fsdr_gpu._backend.devices import Array, arange
+from fsdr_gpu._backend.indexing import concat, take
+from fsdr_gpu._base.attributes import search_attribute
+from fsdr_gpu._base.sampler import Sampler
+from fsdr_gpu._core.dataset import Dataset
+from fsdr_gpu._core.neighborhoods import fresh
+from fsdr_gpu._core.parameters import Encoder, Neighbors
+from fsdr_gpu._core.rare_class import ClassFit, RareClass
+from fsdr_gpu._core.uniform_fit import UniformFit
+from fsdr_gpu._features.space import is_estimator, neighbor_count
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SMOTEN(Sampler):
+    """SMOTE for a table of categories alone, which makes new combinations of them.
+
+    In each column, a new row has the commonest value among a random row of the class and its
+    neighbours. Of equally common values the least wins. Two values are near if they go with the
+    same classes (the value difference metric). Every column is taken as categorical, numeric ones
+    too, and a missing cell is one more value.
+
+    The parameters not listed here are as for `FSDRSMOTE`.
+
+    Parameters
+    ----------
+    categorical_encoder : estimator, default=None
+        Has no effect: categories are compared without being encoded.
+    k_neighbors : int or estimator, default=5
+        How many of its nearest rows vote with an anchor. An estimator is set to
+        `metric="precomputed"` and given all distances within the class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fsdr_gpu import SMOTEN
+    >>> X = np.random.default_rng(0).choice(["low", "mid", "high"], size=(100, 4))
+    >>> X_res, y_res = SMOTEN(random_state=0).fit_resample(X, np.arange(100) < 20)
+    >>> X_res.shape
+    (160, 4)
+    """
+
+    _reported = ("k_neighbors",)
+    nn_k_ = search_attribute("k_neighbors")
+
+    sampling_strategy: Any = "auto"
+    categorical_encoder: Encoder = field(default=None, kw_only=False)
+    k_neighbors: Neighbors = 5
+
+    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        dataset, counts = super()._read(X, y)
+        return replace(dataset, is_categorical=np.ones_like(dataset.is_categorical)), counts
+
+    def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
+        codes = dataset.table.codes(dataset.is_categorical)
+        counts = LevelCounts.of(codes, dataset.classes, len(dataset.labels.counts))
+        return [self._vote(rare, take(codes, rare.indices), counts) for rare in classes]
+
+    def _vote(self, rare: RareClass, codes: Array, counts: LevelCounts) -> ClassFit:
+        """An anchor always gives the same new row, so each is made once and then copied."""
+        rows, metric = arange(rare.table.n_rows, codes), ValueDifferences(codes, counts)
+        k = min(neighbor_count(self.k_neighbors), rare.table.n_rows - 1)
+        if k == 0:
+            neighbors = rows[:, None]
+        elif is_estimator(self.k_neighbors):
+            search = fresh(self.k_neighbors, rare.seed).set_params(metric="precomputed")
+            neighbors = neighbors_by_estimator(search, metric.matrix(), rows, k)
+        else:
+            neighbors = metric.nearest(k)
+        sources = majority_rows(codes, concat([rows[:, None], neighbors], axis=1))
+        return UniformFit(
+            rows, CopyPlanner(rows), neighbors, stand_ins=rare.table.recombined(sources)
+        )
