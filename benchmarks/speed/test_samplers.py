@@ -4,22 +4,29 @@ from functools import partial
 
 import imblearn.combine
 import imblearn.over_sampling
+import numpy as np
 import pytest
 
 import fsdr_gpu
 from benchmarks.speed.generated import Shape
 from benchmarks.speed.peers import gpu_peers
+from benchmarks.speed.test_tables import mixed_frame
 
-# RandomSMOTE has no namesake and races SMOTE. RNSMOTE's time is DBSCAN's, so it has no peer.
+# RandomSMOTE has no namesake and races SMOTE. RNSMOTE has no peer.
 PEERS = {
     "SMOTE": imblearn.over_sampling.SMOTE,
     "BorderlineSMOTE": imblearn.over_sampling.BorderlineSMOTE,
     "ADASYN": imblearn.over_sampling.ADASYN,
     "SMOTETomek": imblearn.combine.SMOTETomek,
     "SVMSMOTE": imblearn.over_sampling.SVMSMOTE,
+    "SMOTEENN": imblearn.combine.SMOTEENN,
+    "KMeansSMOTE": imblearn.over_sampling.KMeansSMOTE,
+    "RandomOverSampler": imblearn.over_sampling.RandomOverSampler,
     "RandomSMOTE": imblearn.over_sampling.SMOTE,
     "RNSMOTE": None,
 }
+# With its default threshold, imbalanced-learn's KMeansSMOTE finds no cluster here and raises.
+PARAMETERS = {"KMeansSMOTE": {"cluster_balance_threshold": 0.02}}
 SHAPES = [
     Shape(500, 8, "float64", 0.1),
     Shape(2_000, 40, "float64", 0.2),
@@ -30,11 +37,13 @@ LARGE = Shape(200_000, 32, "float32", 0.05)
 MILLION = Shape(1_000_000, 32, "float32", 0.05)
 CASES = [(name, shape) for name in PEERS for shape in SHAPES]
 CASES += [(name, LARGE) for name in ("SMOTE", "BorderlineSMOTE", "ADASYN", "RandomSMOTE")]
-CASES += [("SMOTE", MILLION)]
+CASES += [("KMeansSMOTE", LARGE), ("RandomOverSampler", LARGE), ("SMOTE", MILLION)]
 
 
-def resample(make, X, y):
-    return make(random_state=0).fit_resample(X, y)
+def resample(make, X, y, **parameters):
+    return make(random_state=0, **PARAMETERS.get(make.__name__, {}), **parameters).fit_resample(
+        X, y
+    )
 
 
 @pytest.mark.parametrize(("name", "shape"), CASES, ids=str)
@@ -47,3 +56,30 @@ def test_sampler(race, backend, name, shape):
         peers |= gpu_peers(X, y)
     ours = partial(resample, getattr(fsdr_gpu, name), X, y)
     race("Comparison samplers", f"{name}, {shape}", ours, peers, backend=backend)
+
+
+def race_namesake(race, name, case, host, data, parameters, **options):
+    peer = partial(resample, getattr(imblearn.over_sampling, name), *host, **parameters)
+    ours = partial(resample, getattr(fsdr_gpu, name), *data, **parameters)
+    race("Comparison samplers", f"{name}, {case}", ours, {"imbalanced-learn": peer}, **options)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, LARGE], ids=str)
+def test_shrinkage(race, backend, shape):
+    host, case = shape.make(), f"shrinkage=1, {shape}"
+    data = map(backend.asarray, host)
+    race_namesake(race, "RandomOverSampler", case, host, data, {"shrinkage": 1}, backend=backend)
+
+
+@pytest.mark.parametrize("n_rows", [1_000, 20_000, 100_000])
+def test_smote_nc(race, n_rows):
+    data, parameters = mixed_frame(n_rows, 10), {"categorical_features": ["flag", *"abcd"]}
+    case, target = f"{n_rows:,} x 15 mixed frame", "20x" * (n_rows > 1_000)
+    race_namesake(race, "SMOTENC", case, data, data, parameters, target=target)
+
+
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(1_000, 2), (20_000, 2), (20_000, 3)])
+def test_smote_n(race, backend, n_rows, n_classes):
+    X, y = Shape(n_rows, 10, "float64", 0.1, n_classes).make()
+    host, case = (np.digitize(X, range(-3, 4)), y), f"{n_rows:,} x 10 codes, {n_classes} classes"
+    race_namesake(race, "SMOTEN", case, host, map(backend.asarray, host), {}, backend=backend)

@@ -85,7 +85,8 @@ class CombinedSampler(Sampler):
             return fitted, output.thinned(all_but(output.table.n_rows, unwanted))
 
     def _warnings(self, dataset: Dataset, fitted: Fitted) -> list[str]:
-        return fitted.parameters["smote"]._warnings(dataset, fitted)
+        smote: Sampler = fitted.parameters["smote"]
+        return smote._warnings(dataset, replace(smote._last_fit(), notes=fitted.notes))
 
     def _around(self, smote: Sampler, dataset: Dataset, first: Fitted) -> Fitted:
         """Our own fit, which holds the first step's."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from fsdr_gpu._algorithm.categories import LevelCounts, ValueDifferences, majority_rows
 from fsdr_gpu._algorithm.copies import CopyPlanner
@@ -50,12 +51,20 @@ class SMOTEN(Sampler):
     (160, 4)
     """
 
-    _reported = ("k_neighbors",)
+    _reported = ("k_neighbors", "categorical_encoder")
     nn_k_ = search_attribute("k_neighbors")
 
     sampling_strategy: Any = "auto"
     categorical_encoder: Encoder = field(default=None, kw_only=False)
     k_neighbors: Neighbors = 5
+
+    @property
+    def categorical_encoder_(self) -> Any:
+        """A copy of `categorical_encoder`, or imbalanced-learn's default. It is not fitted."""
+        from sklearn.preprocessing import OrdinalEncoder
+
+        encoder = self._last_fit().parameters["categorical_encoder"]
+        return OrdinalEncoder(dtype=np.int32) if encoder is None else clone(encoder)
 
     def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
         dataset, counts = super()._read(X, y)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from fsdr_gpu._backend.devices import HostArray, active_device
 from fsdr_gpu._core.parameters import Encoder
@@ -44,9 +45,19 @@ class SMOTENC(BaseSMOTE):
     ((60, 2), [1])
     """
 
+    _reported = ("k_neighbors", "categorical_encoder")
+
     sampling_strategy: Any = "auto"
     categorical_features: Any = field(kw_only=False)
     categorical_encoder: Encoder = None
+
+    @property
+    def categorical_encoder_(self) -> Any:
+        """A copy of `categorical_encoder`, or imbalanced-learn's default. It is not fitted."""
+        from sklearn.preprocessing import OneHotEncoder
+
+        encoder = self._last_fit().parameters["categorical_encoder"]
+        return OneHotEncoder(handle_unknown="ignore") if encoder is None else clone(encoder)
 
     @property
     def categorical_features_(self) -> HostArray:
