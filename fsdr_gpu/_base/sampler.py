@@ -75,7 +75,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             lazy = self._fit_lazy(X, y)
             self._remember(lazy.layout, lazy.fitted, lazy.warnings)
             return self
-        dataset, counts = self._read(X, y)
+        step = self._adding_step()
+        dataset, counts = step._select(Dataset.read(X, y, step.categorical_features), y)
         fitted = run_on(dataset.table.work_device, self._fit_classes, dataset, counts)
         self._remember(dataset.table, fitted, self._warnings(dataset, fitted))
         return self
@@ -99,7 +100,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             self._remember(lazy.layout, lazy.fitted, lazy.warnings)
             return lazy.resample()
 
-        dataset, counts = self._read(X, y)
+        step = self._adding_step()
+        dataset, counts = step._select(Dataset.read(X, y, step.categorical_features), y)
         refuse_oversized(dataset.table, dataset.table.n_rows + sum(counts.values()))
         fitted, output = self._resample(dataset, counts)
         self._remember(dataset.table, fitted, self._warnings(dataset, fitted))
@@ -185,8 +187,12 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         for name, rule in rules_of(type(self)):
             check(name, getattr(self, name), rule)
 
-    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
-        dataset = Dataset.read(X, y, self.categorical_features)
+    def _adding_step(self) -> "Sampler":
+        """The sampler whose parameters decide the new rows: another, for a combined sampler."""
+        return self
+
+    def _select(self, dataset: Dataset, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        """The dataset as this sampler sees it, and each class's count of new rows."""
         return dataset, rows_to_add(self.sampling_strategy, dataset.labels.counts, y)
 
     def _resample(self, dataset: Dataset, counts: dict[Hashable, int]) -> tuple[Fitted, Dataset]:

@@ -84,6 +84,8 @@ def rules_of(sampler: type) -> list[tuple[str, Rule]]:
     """The parameters of a sampler's class that have a rule, with that rule."""
     annotated = (field for field in fields(sampler) if get_origin(field.type) is Annotated)
     return [(field.name, get_args(field.type)[1]) for field in annotated]
+
+
 Encoder = Annotated[Any, NONE | estimator_with("fit_transform")]
 
 

@@ -60,8 +60,8 @@ class CombinedSampler(Sampler):
         self._first_step()._check_parameters()
         self._cleaning()
 
-    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
-        return self._first_step()._read(X, y)
+    def _adding_step(self) -> Sampler:
+        return self._first_step()._adding_step()
 
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:
         return self._first_step()._learn(classes, dataset)

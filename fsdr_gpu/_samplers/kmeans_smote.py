@@ -92,8 +92,8 @@ class KMeansSMOTE(Sampler):
         given = self._last_fit().parameters
         return _threshold(given["cluster_balance_threshold"], given["kmeans_estimator"])
 
-    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
-        dataset, counts = super()._read(X, y)
+    def _select(self, dataset: Dataset, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        dataset, counts = super()._select(dataset, y)
         return replace(dataset, new_counts=counts), counts
 
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:

@@ -66,8 +66,8 @@ class SMOTEN(Sampler):
         encoder = self._last_fit().parameters["categorical_encoder"]
         return OrdinalEncoder(dtype=np.int32) if encoder is None else clone(encoder)
 
-    def _read(self, X: Any, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
-        dataset, counts = super()._read(X, y)
+    def _select(self, dataset: Dataset, y: Any) -> tuple[Dataset, dict[Hashable, int]]:
+        dataset, counts = super()._select(dataset, y)
         return replace(dataset, is_categorical=np.ones_like(dataset.is_categorical)), counts
 
     def _learn(self, classes: Sequence[RareClass], dataset: Dataset) -> list[ClassFit]:

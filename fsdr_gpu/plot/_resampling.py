@@ -58,8 +58,8 @@ def plot_resampling(sampler: Any, X: Any, y: Any, *, ax: Any = None, max_points:
         raise ValueError(msg)
     refuse_dask(X, "plot_resampling")
     sampler = clone(sampler)
+    dataset = Dataset.read(X, y, sampler._adding_step().categorical_features)
     output = read_table(sampler.fit_resample(X, y)[0])
-    dataset = Dataset.read(X, y, getattr(sampler, "smote_", sampler).categorical_features)
 
     with active_device(dataset.table.work_device):
         real, new = _groups(sampler, dataset, output.n_rows)

@@ -12,8 +12,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from fsdr_gpu import FSDRSMOTE
-from tests.helpers import ADDING, SAMPLERS, blobs
+from fsdr_gpu import FSDRSMOTE, SMOTEN
+from tests.helpers import ADDING, SAMPLERS, blobs, extrapolates
+
+# The cells that SMOTEN copies need not be the anchor's.
+ANCHORED = [make for make in SAMPLERS if make is not SMOTEN]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]lass \\d:UserWarning")
 
@@ -77,7 +80,7 @@ def schema(frame):
 def test_random_schemas_round_trip(library, seed):
     frame = LIBRARIES[library](random_table(seed))
     before = as_lists(frame)
-    sampler = (SAMPLERS[seed % 8] if seed >= 24 else FSDRSMOTE)(random_state=seed)
+    sampler = (ANCHORED[seed % len(ANCHORED)] if seed >= 24 else FSDRSMOTE)(random_state=seed)
     out, labels = sampler.fit_resample(frame, Y)
 
     assert type(out) is type(frame)
@@ -91,7 +94,7 @@ def test_random_schemas_round_trip(library, seed):
         assert [cell is None for cell in cells] == [cell is None for cell in of_sources]
         if KINDS[name.split()[0]][2]:
             assert cells == of_sources
-        elif type(sampler).__name__ != "SVMSMOTE":
+        elif not extrapolates(sampler):
             for label in (1, 2):
                 real = [before[name][row] for row in np.flatnonzero(label == Y)]
                 real = [cell for cell in real if cell is not None]

@@ -485,3 +485,9 @@ def test_an_estimator_that_would_validate_on_new_rows_is_refused_with_the_right_
     search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 1e-3]})
     with pytest.raises(ValueError, match=r"GridSearchCV\(ResampledClassifier"):
         compare(*blobs(), estimator=search)
+
+
+def test_the_default_methods_include_plain_copies_and_fewer_new_rows():
+    result = compare(*blobs(), estimator=GaussianNB(), cv=2, random_state=0)
+    samplers = ["FSDRSMOTE", 'FSDRSMOTE("sqrt")', "SMOTE", "RandomOverSampler"]
+    assert result.summary.index.tolist() == ["No resampling", "Class weights", *samplers]

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fsdr_gpu import FSDRSMOTE, SMOTE
+from fsdr_gpu import FSDRSMOTE, SMOTE, SMOTEN
 from tests.helpers import SAMPLERS, extrapolates, host, new_rows, with_majority
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]lass(es)? \\d:UserWarning")
@@ -180,7 +180,7 @@ def random_mix(seed, n_rows=400):
     return X.astype(rng.choice([np.float32, np.float64])), (rng.random(n_rows) < 0.25).astype(int)
 
 
-@pytest.mark.parametrize("make", SAMPLERS)
+@pytest.mark.parametrize("make", [make for make in SAMPLERS if make is not SMOTEN])
 @pytest.mark.parametrize("seed", range(4))
 def test_random_mixes_of_columns_keep_the_rules(backend, make, seed):
     X, y = random_mix(100 * SAMPLERS.index(make) + seed)

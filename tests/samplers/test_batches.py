@@ -19,7 +19,7 @@ from tests.helpers import ADDING, blobs, host, new_rows
 @pytest.mark.parametrize("make", ADDING)
 def test_samples_differ_and_match_fit_resample_in_distribution(backend, make):
     X, y = blobs()
-    sampler = make({1: 4040}, random_state=0)
+    sampler = make(sampling_strategy={1: 4040}, random_state=0)
     expected = new_rows(sampler, X, y, backend)
     (first, labels), (second, _) = sampler.sample(4000), sampler.sample(4000, label=1)
     assert backend.holds(first)

@@ -25,6 +25,8 @@ CHECKS = [
     pytest.param(sampler, check, id=f"{make.__name__}-{check.func.__name__}")
     for make in SAMPLERS
     for sampler, check in estimator_checks_generator(make(random_state=0))
+    # Like its namesake, SMOTENC refuses a table that is all text.
+    if (make.__name__, check.func.__name__) != ("SMOTENC", "check_samplers_string")
 ]
 
 

@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
-from fsdr_gpu import FSDRSMOTE, SMOTE, RandomSMOTE
-from tests.helpers import SAMPLERS, blobs, host
+from fsdr_gpu import FSDRSMOTE, SMOTE, RandomOverSampler, RandomSMOTE
+from tests.helpers import SAMPLERS, SMOTENC, JitteredOverSampler, blobs, host
 
-LAZY = [FSDRSMOTE, SMOTE, RandomSMOTE]
+LAZY = [FSDRSMOTE, SMOTE, RandomSMOTE, RandomOverSampler, JitteredOverSampler, SMOTENC]
 X, y = blobs((6000, 300, 200))
 N = len(X)
 
@@ -248,7 +248,7 @@ class TestOnACluster:
         with cluster, Client(cluster) as client:
             yield client
 
-    @pytest.mark.parametrize("make", LAZY)
+    @pytest.mark.parametrize("make", [make for make in LAZY if make is not RandomOverSampler])
     @pytest.mark.parametrize("layout", ["split by column", "frame and series"])
     def test_same_model_same_bits_and_no_partition_repeats_another(self, client, make, layout):
         sampler = make(random_state=0)
