@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone
 
-from fsdr_gpu import FSDRSMOTE, SMOTE, SMOTETomek
+from fsdr_gpu import FSDRSMOTE, SMOTE, SMOTEN, SMOTETomek
 from fsdr_gpu.plot import plot_resampling
 from tests.helpers import SAMPLERS, blobs, host
 
@@ -172,3 +172,13 @@ def test_bad_input_is_named(changes, message):
     arguments = dict(zip("Xy", blobs(), strict=True), sampler=FSDRSMOTE()) | changes
     with pytest.raises((TypeError, ValueError), match=message):
         plot_resampling(**arguments)
+
+
+@pytest.mark.filterwarnings("ignore:Class True has nothing")
+@pytest.mark.parametrize("sampler", [FSDRSMOTE(), SMOTEN(), SMOTETomek(smote=SMOTEN())], ids=repr)
+def test_a_table_of_categories_is_drawn_from_one_hot_columns(sampler):
+    X = np.repeat([["a", "x"], ["b", "y"], ["c", "x"]], [30, 30, 10], axis=0)
+    ax = plot_resampling(sampler, X, X[:, 0] == "c")
+    points = np.vstack([layer.get_offsets() for layer in ax.collections])
+    assert len(points) == 120
+    assert sorted(np.unique(points.round(6) + 0.0, axis=0, return_counts=True)[1]) == [30, 30, 60]

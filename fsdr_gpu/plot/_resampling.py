@@ -10,7 +10,9 @@ from fsdr_gpu._backend.devices import HostArray, active_device, to_host
 from fsdr_gpu._containers.reading import read_table, refuse_dask
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.parameters import is_count
+from fsdr_gpu._features.table_geometry import TableGeometry
 from fsdr_gpu.plot._drawing import Layer, draw_layers, legend_beside, legend_within
+from fsdr_gpu.plot._one_hot import one_hot_pair
 from fsdr_gpu.plot._projection import Projection
 
 # Rows by role and class. The class is None for the majority and for removed rows.
@@ -24,6 +26,7 @@ def plot_resampling(sampler: Any, X: Any, y: Any, *, ax: Any = None, max_points:
     centres. For the other samplers a rare row is an anchor or not. Input rows that the sampler
     removes are circled, and several rare classes get a colour each. More than two numeric columns
     are brought to one scale, with long tails drawn in, and projected on two principal components.
+    A table with no numeric column is projected from one-hot columns.
 
     Parameters
     ----------
@@ -64,18 +67,23 @@ def plot_resampling(sampler: Any, X: Any, y: Any, *, ax: Any = None, max_points:
     with active_device(dataset.table.work_device):
         real, new = _groups(sampler, dataset, output.n_rows)
         shown = _thinned(real, max_points)
-        projection = Projection(
-            dataset.table.take(np.concatenate(list(shown.values()))), dataset.is_categorical
-        )
+        rows_shown, table = np.concatenate(list(shown.values())), dataset.table
+        is_categorical, encoded = dataset.is_categorical, None
+        if len(TableGeometry.of(table.take(rows_shown), is_categorical).positions) == 0:
+            n_remaining = output.n_rows - sampler.provenance_.anchor.shape[0]
+            encoded = one_hot_pair(table, output, to_host(sampler.sample_indices_), n_remaining)
+        if encoded is not None:
+            (table, output), is_categorical = encoded, np.zeros(encoded[0].n_columns, dtype=bool)
+        projection = Projection(table.take(rows_shown), is_categorical)
         layers = [
-            Layer(*key, projection.of_rows(dataset.table.take(rows)), len(real[key]))
+            Layer(*key, projection.of_rows(table.take(rows)), len(real[key]))
             for key, rows in shown.items()
         ]
         layers += [
             Layer(*key, projection.of_rows(output.take(rows)), len(new[key]))
             for key, rows in _thinned(new, max_points).items()
         ]
-    models = sampler.class_models_.values()
+    models = sampler.class_models_.values() if encoded is None else []
     if parts := [model.cluster_centers for model in models if hasattr(model, "cluster_centers")]:
         centres = np.concatenate([to_host(part) for part in parts])
         layers.append(Layer("cluster centres", None, projection.of_centres(centres), len(centres)))
