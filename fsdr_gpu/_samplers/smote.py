@@ -1,6 +1,7 @@
 """SMOTE."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fsdr_gpu._base.attributes import search_attribute
 from fsdr_gpu._base.classwise import ClasswiseSampler
@@ -13,7 +14,7 @@ from fsdr_gpu._core.rare_class import ClassFit, RareClass
 class BaseSMOTE(ClasswiseSampler):
     """Plain SMOTE, which is also the basis of SMOTENC and RNSMOTE."""
 
-    _reported = ("k_neighbors",)
+    _reported: ClassVar[tuple[str, ...]] = ("k_neighbors",)
     nn_k_ = search_attribute("k_neighbors")
 
     k_neighbors: Neighbors = 5
