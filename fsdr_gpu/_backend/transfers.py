@@ -17,6 +17,7 @@ from fsdr_gpu._backend.devices import (
     move,
     namespace,
     on_host,
+    signed_view,
     to_host,
 )
 from fsdr_gpu._backend.indexing import concat, flatnonzero, running_count, true_positions
@@ -34,7 +35,7 @@ def fetch(*arrays: Array) -> list[HostArray]:
     remote = [array for array, dtype in zip(arrays, dtypes, strict=True) if dtype is not None]
     if len(remote) < 2:
         return [to_host(array) for array in arrays]
-    as_bytes = [array.ravel().view(namespace(array).uint8) for array in remote]
+    as_bytes = [signed_view(array).ravel().view(namespace(array).uint8) for array in remote]
     parts = iter(np.split(to_host(concat(as_bytes)), list(accumulate(map(len, as_bytes)))))
     return [
         to_host(array) if dtype is None else next(parts).copy().view(dtype).reshape(array.shape)
@@ -48,7 +49,7 @@ def _packable_dtype(array: Array) -> DType | None:
         return None
     if is_torch_array(array):
         name = str(array.dtype).removeprefix("torch.")
-        return np.dtype(name) if name in np.sctypeDict and array.numel() else None
+        return np.dtype(name) if name in np.sctypeDict and 0 not in array.shape else None
     return array.dtype if is_cupy(array) else None
 
 

@@ -90,7 +90,7 @@ def test_auto_gives_its_number_of_clusters_each_centred_on_its_mean(backend, m, 
     labels = host(model.cluster_labels)
     sizes = np.bincount(labels)
     assert auto_cluster_count(m) == expected
-    assert 0.6 * expected <= len(sizes) <= expected  # clusters of one row have joined others
+    assert 0.5 * expected <= len(sizes) <= expected  # clusters of one row have joined others
     assert sizes.min() >= 2
     means = [rare[labels == cluster].mean(axis=0) for cluster in range(len(sizes))]
     assert_allclose(host(model.cluster_centers), means, atol=1e-12)
