@@ -7,6 +7,7 @@ that take the route of CUDA ones.
 """
 
 import argparse
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -38,7 +39,12 @@ STAGES = {
     "_render/": "new rows",
     "_containers/": "copying",
 }
-TORCH_WAITS = ("aten.nonzero", "aten._local_scalar_dense", "aten._unique", "aten.unique")
+# PyTorch's operations that wait for the device, and those that launch nothing.
+TORCH_WAITS = re.compile(r"aten::(nonzero|nonzero_numpy|item|_?unique2?)")
+TORCH_VIEWS = re.compile(
+    r"aten::(empty|view|reshape|ravel|slice|select|(un)?squeeze|alias|detach|lift|resolve|expand"
+    r"|permute|transpose|mT|numpy_T|result_type|can_cast|promote).*"
+)
 
 
 @dataclass(frozen=True)
@@ -99,35 +105,34 @@ def count_cupy(case: Case) -> tuple[Any, int]:
 
 
 def count_torch(case: Case) -> str:
-    """Operations that are more than a view or an allocation, and waits for a result."""
+    """The operations of a warm call on tensors, and its waits for a result."""
     import torch
-    from torch.utils._python_dispatch import TorchDispatchMode  # the documented import path
 
-    names = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(
-            self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
-        ):
-            masks = args[1] if "aten.index." in str(operation) else []
-            if any(mask is not None and mask.dtype == torch.bool for mask in masks):
-                names.append("aten.nonzero")
-            if not operation.is_view and "empty" not in str(operation):
-                names.append(str(operation))
-            return operation(*args, **kwargs or {})
+    downloads, to_numpy = [], torch.Tensor.numpy
 
     def download(tensor: Any, **options: Any) -> np.ndarray:
-        names.append("download")
+        downloads.append(tensor.shape)
         return to_numpy(tensor, **options)
 
-    to_numpy = torch.Tensor.numpy
     with patch("fsdr_gpu._containers.arrays.workable", lambda array: array):
         call = case.call(torch.asarray)
         call()
-        with patch.object(torch.Tensor, "numpy", download), Recorder():
+        with patch.object(torch.Tensor, "numpy", download), torch.profiler.profile() as profile:
             call()
-    n_waits = sum(name.startswith((*TORCH_WAITS, "download")) for name in names)
-    return f"{len(names)} and {n_waits}"
+    events = profile.events()
+    called = [event for event in events if event.cpu_parent is None]
+    # A cast to the dtype that a tensor already has calls nothing further.
+    working = [event for event in called if event.name != "aten::to" or event.cpu_children]
+    n_operations = sum(not TORCH_VIEWS.fullmatch(event.name) for event in working)
+    n_waits = len(downloads) + sum(map(_waits, called))
+    return f"{n_operations} and {n_waits}"
+
+
+def _waits(event: Any) -> bool:
+    """On a CPU, other operations read scalars too, so only indexing is searched for a wait."""
+    if event.name in ("aten::index", "aten::is_nonzero"):
+        return any(map(_waits, event.cpu_children))
+    return bool(TORCH_WAITS.fullmatch(event.name))
 
 
 def main() -> None:
