@@ -17,9 +17,10 @@ MAX_FUSED_JOIN = (8, 2**21)
 # A GPU reads and writes memory in runs of this size.
 SECTOR_BYTES = 32
 # Jobs that write fewer cells than this, on average, are not shared among threads.
-MIN_THREADED_CELLS = 2**15
-# Without threads, as on a Dask worker, a blend's temporary is small enough for malloc to reuse.
-SERIAL_BLEND_BYTES = 100_000
+MIN_THREADED_CELLS = 2**17
+# Outside the pool a blend's temporary is small enough for malloc to reuse. In it, a larger one
+# spares the threads from trading the interpreter lock.
+SERIAL_BLEND_BYTES = 120_000
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.
@@ -61,7 +62,7 @@ HOST = Budget(
     temporary_cells=2**18,
     copied_cells=2**20,
     blend_bytes=2**20,
-    rendered_cells=2**20,
+    rendered_cells=2**19,
     rendered_rows=(64, 2**15),
     screened_rows=256,
     one_hot_cells=2**15,

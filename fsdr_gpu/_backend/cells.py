@@ -9,7 +9,7 @@ from array_api_compat import is_torch_array
 from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, slices
 from fsdr_gpu._backend.devices import Array, Device, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import launch
-from fsdr_gpu._backend.threads import thread_count
+from fsdr_gpu._backend.threads import in_pool
 
 # NumPy broadcasts a value along a row of fewer cells than this more slowly than it repeats it.
 NARROW_ROW = 64
@@ -84,6 +84,6 @@ def blend_pieces(n_rows: int, row_bytes: int, device: Device) -> list[slice]:
     """Runs of rows to blend at once, so that the temporaries stay in cache. CuPy makes none."""
     if is_cupy(device):
         return [slice(0, n_rows)]
-    is_serial = on_host(device) and n_rows * row_bytes > SERIAL_BLEND_BYTES and thread_count() == 1
+    is_serial = on_host(device) and not in_pool()
     n_bytes = SERIAL_BLEND_BYTES if is_serial else budget(device).blend_bytes
     return slices(n_rows, n_bytes // max(row_bytes, 1))

@@ -65,6 +65,11 @@ def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
     ]
 
 
+def in_pool() -> bool:
+    """Whether this thread is one of the pool's."""
+    return bool(_this_thread.pool_size)
+
+
 def thread_count() -> int:
     """Threads to use: as many as BLAS may, so that the usual limits on it apply to us too."""
     return _this_thread.pool_size or min(MAX_THREADS, *(blas.allowed_counts() or [_stated_limit()]))
