@@ -213,3 +213,9 @@ def test_every_container_gives_the_same_rows(hold, literal, seed):
     assert_array_equal(
         out.toarray() if scipy.sparse.issparse(out) else out, sampler.fit_resample(X, y)[0]
     )
+
+
+def test_with_every_row_an_anchor_a_group_of_over_a_quarter_gets_its_share(rng):
+    rare = rng.normal(size=(300, 2))
+    rare[:90] += 40
+    assert np.mean(made_from(rare, std_factor=0)[:, 0] > 20) == pytest.approx(0.3, abs=0.03)
