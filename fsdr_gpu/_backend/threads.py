@@ -4,9 +4,8 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache, partial
 from typing import TypeVar
 
@@ -75,15 +74,8 @@ def thread_count() -> int:
     return _this_thread.pool_size or min(MAX_THREADS, *(blas.allowed_counts() or [_stated_limit()]))
 
 
-@contextmanager
-def working_on(device: Device) -> Iterator[None]:
-    """The settings for work on `device` that may multiply matrices. See also `run_on`."""
-    with active_device(device), blas.Holding(True):
-        yield
-
-
 def run_on(device: Device, work: Callable[..., Result], *arguments: object) -> Result:
-    """Call `work` as if in `working_on`, and restore BLAS wherever Ctrl-C strikes.
+    """Call `work` on `device` with BLAS at one thread, and restore BLAS wherever Ctrl-C strikes.
 
     A `with` block alone cannot promise that, since its own entry and exit can be interrupted.
     """

@@ -12,6 +12,7 @@ from narwhals.dependencies import (
     is_into_dataframe,
     is_into_series,
     is_pandas_dataframe,
+    is_pandas_like_index,
     is_pandas_series,
 )
 
@@ -26,8 +27,10 @@ def as_array(values: Any) -> Array:
         return np.asarray(values)
     if is_array_api_obj(values):
         return values
+    # cuDF's objects refuse np.asarray.
+    if is_pandas_like_index(values):
+        return values.to_numpy()
     if is_into_series(values) or is_into_dataframe(values):
-        # cuDF refuses np.asarray.
         return nw.from_native(values, allow_series=True).to_numpy()
     return np.asarray(values)
 

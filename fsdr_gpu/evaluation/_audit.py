@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fsdr_gpu._backend.devices import HostArray, active_device, to_host
+from fsdr_gpu._classifier.containers import host_array
 from fsdr_gpu._containers.reading import refuse_dask
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.parameters import is_instance_with, root_seed, seeded_clone
 from fsdr_gpu.evaluation._audit_report import COLUMNS, N_SHOWN, Audit
 from fsdr_gpu.evaluation._cells import Cells, Coding, read_cells, show
 from fsdr_gpu.evaluation._contrast import Finding, describe, what_marks_out
-from fsdr_gpu.evaluation._host import host_array
 from fsdr_gpu.evaluation._tally import Tally, gap_by_chance
 
 # Blending rows narrows every column. Halving a bell curve's width is a distortion of 0.16.

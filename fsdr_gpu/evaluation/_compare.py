@@ -11,6 +11,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, to_host
+from fsdr_gpu._classifier.containers import host_array
 from fsdr_gpu._containers.reading import refuse_dask
 from fsdr_gpu._containers.targets import refuse_reordered_index
 from fsdr_gpu._core.dataset import Dataset
@@ -18,7 +19,6 @@ from fsdr_gpu._core.parameters import root_seed, seeded_clone
 from fsdr_gpu.evaluation._comparison import Comparison
 from fsdr_gpu.evaluation._folds import Fold, make_folds, tuning_splits
 from fsdr_gpu.evaluation._forest import default_forest
-from fsdr_gpu.evaluation._host import host_array
 from fsdr_gpu.evaluation._methods import methods_to_compare
 from fsdr_gpu.evaluation._notes import small_class_notes, untuned_notes
 from fsdr_gpu.evaluation._scoring import Scoring

@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from array_api_compat import is_array_api_obj
-from narwhals.dependencies import is_into_dataframe, is_into_series, is_pandas_like_index
+from narwhals.dependencies import is_into_dataframe
 
 from fsdr_gpu._backend.devices import HostArray, to_host
 
@@ -15,18 +15,6 @@ EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 KINDS = dict.fromkeys(
     ("boolean", "decimal", "floating", "integer", "mixed-integer-float"), "number"
 ) | {"date": "time", "datetime": "time", "timedelta": "duration"}
-
-
-def host_array(values: Any) -> HostArray:
-    """An array, series, index, frame or list of any library, as a NumPy array."""
-    if is_array_api_obj(values):
-        return to_host(values)
-    # cuDF's objects refuse `np.asarray`.
-    if is_pandas_like_index(values):
-        return values.to_numpy()
-    if is_into_series(values) or is_into_dataframe(values):
-        return nw.from_native(values, allow_series=True).to_numpy()
-    return np.asarray(values)
 
 
 def host_columns(X: Any) -> list[pd.Series]:

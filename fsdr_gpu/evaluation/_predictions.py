@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from fsdr_gpu._backend.devices import HostArray
-from fsdr_gpu.evaluation._host import host_array
+from fsdr_gpu._classifier.containers import host_array
 
 
 def _model_has(method: str) -> Callable[[Any], bool]:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics import check_scoring, get_scorer
 
 from fsdr_gpu._backend.devices import HostArray
-from fsdr_gpu.evaluation._host import host_array
+from fsdr_gpu._classifier.containers import host_array
 from fsdr_gpu.evaluation._metrics import TITLES, TUNED_METRICS
 from fsdr_gpu.evaluation._predictions import Predictions
 

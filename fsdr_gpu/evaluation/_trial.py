@@ -5,15 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-import scipy.sparse
-from array_api_compat import is_array_api_obj
-from narwhals.dependencies import is_into_dataframe, is_into_series
 from sklearn.base import clone
 
 from fsdr_gpu._backend.devices import Array, HostArray, active_device, move
-from fsdr_gpu._backend.indexing import take
+from fsdr_gpu._classifier.containers import count_rows, take_rows
 from fsdr_gpu._containers.reading import read_table
 from fsdr_gpu.evaluation._folds import Fold, Split
 from fsdr_gpu.evaluation._metrics import TUNED_METRICS, score
@@ -101,13 +97,4 @@ class Trial:
 
 def _rows_of(value: Any, rows: HostArray, n_rows: int) -> Any:
     """Some rows of a fit parameter that has one value per row. Any other is returned whole."""
-    if isinstance(value, list | tuple):
-        return [value[row] for row in rows] if len(value) == n_rows else value
-    if is_into_series(value) or is_into_dataframe(value):
-        wrapped = nw.from_native(value, allow_series=True)
-        return nw.maybe_reset_index(wrapped[rows]).to_native() if len(wrapped) == n_rows else value
-    if tuple(getattr(value, "shape", ()))[:1] != (n_rows,):
-        return value
-    if scipy.sparse.issparse(value):
-        return value.tocsr()[rows]
-    return take(value, move(rows, value)) if is_array_api_obj(value) else value[rows]
+    return take_rows(value, rows) if count_rows(value) == n_rows else value

@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from fsdr_gpu._backend.devices import move
+from fsdr_gpu._classifier.containers import host_array
 from fsdr_gpu._containers.reading import read_table
-from fsdr_gpu.evaluation._host import host_array
 
 
 def with_class_weights(estimator: Any) -> Any:

@@ -14,9 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from fsdr_gpu import FSDRSMOTE, RNSMOTE, SMOTE, SVMSMOTE
 from fsdr_gpu._backend import blas
+from fsdr_gpu._backend.blas import Holding
 from fsdr_gpu._backend.devices import HOST_DEVICE as HOST
 from fsdr_gpu._backend.locks import brief_lock
-from fsdr_gpu._backend.threads import _pool, map_pieces, run_on, thread_count, working_on
+from fsdr_gpu._backend.threads import _pool, map_pieces, run_on, thread_count
 
 X, y = np.random.default_rng(0).normal(size=(240, 4)), np.arange(240) < 40
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forks")
@@ -51,7 +52,7 @@ def two_threads(request, monkeypatch):
 @contextmanager
 def held_by_another_thread():
     with ThreadPoolExecutor(1) as other:
-        block = working_on(HOST)
+        block = Holding(True)
         other.submit(block.__enter__).result()
         yield other
         other.submit(block.__exit__, None, None, None).result()
@@ -63,8 +64,8 @@ def in_forked_child(function):
 
 
 def test_blas_is_serial_inside_and_in_the_pool_and_restored_after(two_threads):
-    with working_on(HOST):
-        with working_on(HOST):
+    with Holding(True):
+        with Holding(True):
             assert thread_count() == 2
         assert counts() == {1}
         assert map_pieces(counts, range(6), HOST) == [{1}] * 6
@@ -77,7 +78,7 @@ def test_holds_that_overlap_end_in_any_order(two_threads):
         assert other.submit(counts).result() == {1}
         assert run_on(HOST, counts) == {1}
         assert other.submit(counts).result() == {1}
-        mine = working_on(HOST)
+        mine = Holding(True)
         mine.__enter__()
     assert counts() == {1}
     mine.__exit__(None, None, None)

@@ -12,6 +12,7 @@ from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.locks import cached_property
 from fsdr_gpu._backend.reductions import squared_norms
+from fsdr_gpu._backend.sparse_products import WELL_FILLED_SHARE
 
 # Squared distances keep this many bits, so that the order of a sum's terms decides no tie.
 DISTANCE_BITS = 32
@@ -19,9 +20,6 @@ DISTANCE_BITS = 32
 TIE = 2.0 ** (2 - DISTANCE_BITS)
 # An estimate whose error is below this share of its size is as good as a measured distance.
 NEGLIGIBLE = TIE / 2**12
-# A sparse column that is better filled than this is held dense. It is then faster to multiply, and
-# can be centred.
-DENSE_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -111,10 +109,10 @@ def sparse_squared_norms(rows: Any) -> Array:
 
 
 def _split(matrix: Any) -> tuple[Array, Any]:
-    """The well-filled columns as a dense matrix, and the others that hold anything as CSR."""
+    """The well-filled columns as a dense matrix, which can be centred, and the others as CSR."""
     matrix = scipy.sparse.csr_array(matrix)
     counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
-    is_filled = counts > DENSE_SHARE * matrix.shape[0]
+    is_filled = counts > WELL_FILLED_SHARE * matrix.shape[0]
     dense = matrix[:, np.flatnonzero(is_filled)].toarray()
     sparse = matrix[:, np.flatnonzero(~is_filled & (counts > 0))].astype(np.float64, copy=False)
     sparse.sum_duplicates()
