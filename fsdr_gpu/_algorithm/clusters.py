@@ -7,14 +7,14 @@ import numpy as np
 from fsdr_gpu._algorithm.kmeans import centres_of, nearest_centre
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._backend.fusion import fused
-from fsdr_gpu._backend.groups import group_means, run_bounds
-from fsdr_gpu._backend.indexing import stable_order, take
+from fsdr_gpu._backend.groups import Runs, group_means
+from fsdr_gpu._backend.indexing import flatnonzero, take
 from fsdr_gpu._backend.random import Stream
 
 SHUFFLE_KEYS = 2**32
 
 
-@dataclass(frozen=True)
+@dataclass
 class Labelling:
     """A label below `n_labels` for each row. Labels from `n_shared` on belong to loners."""
 
@@ -32,7 +32,7 @@ class Labelling:
         return cls(numbers, n_labels, n_labels - int(xp.count_nonzero(labels == -1)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Clusters:
     """Non-empty clusters, numbered from 0, and their boundary rows."""
 
@@ -47,54 +47,50 @@ class Clusters:
     def of(cls, labelling: Labelling, centred: Array, is_boundary: Array) -> "Clusters":
         """Drop empty clusters and join those of one row. With no boundary row, all rows serve."""
         labels, n_labels = labelling.labels, labelling.n_labels
-        order, bounds, counts = _sorted(labels, is_boundary, n_labels)
-        if (sizes := counts[0] + counts[1]).min() < 2:
+        runs = _boundary_first(labels, is_boundary, n_labels)
+        if min((sizes := runs.sizes[:n_labels] + runs.sizes[n_labels:]).tolist()) < 2:
             joined = _join_single_rows(labelling, sizes, centred)
             numbers = (np.bincount(joined, sizes, n_labels) > 0).cumsum() - 1
             labels, n_labels = take(move(numbers[joined], labels), labels), int(numbers[-1]) + 1
-            order, bounds, counts = _sorted(labels, is_boundary, n_labels)
-            sizes = counts[0] + counts[1]
-        n_anchors = counts[0] if counts[0].any() else sizes
-        anchors = order[: int(n_anchors.sum())]
-        return cls(labels, sizes, n_anchors, anchors, *_members_and_sizes(order, bounds, n_labels))
+            runs = _boundary_first(labels, is_boundary, n_labels)
+            sizes = runs.sizes[:n_labels] + runs.sizes[n_labels:]
+        n_anchors = runs.sizes[:n_labels] if np.count_nonzero(runs.sizes[:n_labels]) else sizes
+        anchors, bounds = runs.order[: sum(n_anchors.tolist())], runs.bounds
+        boundary = bounds[:n_labels], bounds[1 : n_labels + 1]
+        safe = bounds[n_labels:-1], bounds[n_labels + 1 :]
+        return cls(
+            labels, sizes, n_anchors, anchors, *_members_and_sizes(runs.order, boundary, safe)
+        )
 
     def means(self, X: Array, guess: Array | None) -> Array:
         """Each cluster's mean. If `X` has gaps, `guess` is a typical row, and gaps are skipped."""
         return group_means(X, self.labels, self._sizes, self._members, guess)
 
 
-def _sorted(labels: Array, is_boundary: Array, n_labels: int) -> tuple[Array, Array, HostArray]:
-    """Sort the boundary rows first and the safe rows last, each by cluster.
-
-    Returns that order, where each run of it starts, and the runs' lengths as (2, n_labels).
-    """
-    keys = _sort_keys(labels, is_boundary, n_labels)
-    order = stable_order(keys, bound=2 * n_labels)
-    bounds = run_bounds(keys, order, 2 * n_labels + 1)
-    starts = to_host(bounds)
-    return order, bounds, (starts[1:] - starts[:-1]).reshape(2, n_labels)
+def _boundary_first(labels: Array, is_boundary: Array, n_labels: int) -> Runs:
+    """A run of boundary rows for each cluster, and then a run of safe rows for each."""
+    return Runs(_sort_keys(labels, is_boundary, n_labels), 2 * n_labels)
 
 
 @fused
 def _sort_keys(labels: Array, is_boundary: Array, n_labels: int) -> Array:
-    return labels + n_labels * namespace(labels).astype(~is_boundary, labels.dtype)
+    return namespace(labels).where(is_boundary, labels, labels + n_labels)
 
 
 @fused
-def _members_and_sizes(order: Array, bounds: Array, n_labels: int) -> tuple[Array, Array]:
-    runs = arange(n_labels, order)
-    boundary, safe = take(bounds, runs), take(bounds, runs + n_labels)
-    n_boundary, n_safe = (
-        take(bounds, runs + 1) - boundary,
-        take(bounds, runs + (n_labels + 1)) - safe,
-    )
-    return take(order, namespace(order).where(n_boundary > 0, boundary, safe)), n_boundary + n_safe
+def _members_and_sizes(
+    order: Array, boundary: tuple[Array, Array], safe: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """`boundary` and `safe` say where each cluster's two runs start and stop in `order`."""
+    n_boundary, n_safe = boundary[1] - boundary[0], safe[1] - safe[0]
+    first = namespace(order).where(n_boundary > 0, boundary[0], safe[0])
+    return take(order, first), n_boundary + n_safe
 
 
 def _join_single_rows(labelling: Labelling, sizes: HostArray, centred: Array) -> HostArray:
     """The label that each label becomes. A cluster of one row could only make copies of it."""
     joined, n_shared = np.arange(labelling.n_labels), labelling.n_shared
-    single = np.flatnonzero(sizes[:n_shared] == 1)
+    single = flatnonzero(sizes[:n_shared] == 1)
     if len(single) == 0 or np.count_nonzero(sizes[:n_shared]) < 2:
         return joined
     centres, half_norms = centres_of(centred, labelling.labels, labelling.n_labels)

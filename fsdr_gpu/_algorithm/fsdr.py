@@ -11,15 +11,17 @@ from fsdr_gpu._algorithm.noise import distances_to_mean, split_at_fence
 from fsdr_gpu._algorithm.subgroups import Cores
 from fsdr_gpu._backend.cells import fill_nan
 from fsdr_gpu._backend.devices import Array, arange, namespace
+from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.groups import Offsets
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, spread_sample, take
+from fsdr_gpu._backend.reductions import row_dots
 from fsdr_gpu._backend.transfers import flatnonzero_and_fetch
 
 # Takes the kept rows, the same rows centred and scaled, and whether they were scaled.
 Clustering = Callable[[Array, Array, bool], Labelling]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClassCells:
     """A class's rows in two forms, which are one array if no cell is copied."""
 
@@ -33,7 +35,7 @@ class ClassCells:
         return self.has_missing or self.free is not self.values
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
     """The parameters of `FSDRSMOTE` that the first three stages use."""
 
@@ -43,7 +45,7 @@ class Settings:
     literal: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class RowRoles:
     """Which rows of a class are kept, and how those are clustered."""
 
@@ -95,8 +97,8 @@ def _filter_noise(cells: ClassCells, settings: Settings) -> tuple[Array, list[Ar
     scale = moments.unit_scale() if settings.standardize else None
     distances = distances_to_mean(moments, scale)
     exempt, is_judged = [], None
-    if moments.gaps is not None and not settings.literal:
-        has_free_cell = xp.any(~moments.gaps, axis=1)
+    if moments.weights is not None and not settings.literal:
+        has_free_cell = _has_free_cell(moments.weights, moments.counts)
         if 0 < (blank := flatnonzero(~has_free_cell)).shape[0] < m:
             exempt, is_judged = [blank], has_free_cell
     if math.isinf(settings.iqr_factor):
@@ -112,6 +114,11 @@ def _filter_noise(cells: ClassCells, settings: Settings) -> tuple[Array, list[Ar
     if has_core:
         exempt.append(cores.members(rows, flatnonzero(is_far)))
     return near, exempt, scale
+
+
+@fused
+def _has_free_cell(weights: Array, counts: Array) -> Array:
+    return row_dots(weights, counts) > 0
 
 
 def _admit(exempt: list[Array], ordinary: Array, is_boundary: Array, m: int) -> tuple[Array, Array]:

@@ -3,17 +3,18 @@
 import math
 
 from fsdr_gpu._backend.budgets import budget, row_pieces, slices
+from fsdr_gpu._backend.cells import above_diagonal
 from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.groups import group_totals
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import column_totals, inner_products, squared_norms
+from fsdr_gpu._backend.reductions import NEVER_ZERO, column_totals, inner_products, squared_norms
 from fsdr_gpu._backend.threads import map_pieces
 
 # Rows per cluster, and the least in all, that training and seeding look at.
-TRAINING_ROWS = (24, 512)
-SEEDING_ROWS = (4, 128)
+TRAINING_ROWS_EACH, LEAST_TRAINING_ROWS = 24, 512
+SEEDING_ROWS_EACH, LEAST_SEEDING_ROWS = 4, 128
 LLOYD_STEPS = 2
 # A squared distance within this many roundings of the squared norm cannot be told from 0.
 ROUNDING_ULPS = 16
@@ -28,9 +29,8 @@ def kmeans(X: Array, n_clusters: int, stream: Stream) -> Array:
     """Label each row of a centred `X` with its cluster, below `n_clusters`. Some may be empty."""
     xp = namespace(X)
     n_rows = X.shape[0]
-    n_training, n_seeding = (
-        min(max(each * n_clusters, least), n_rows) for each, least in (TRAINING_ROWS, SEEDING_ROWS)
-    )
+    n_training = max(TRAINING_ROWS_EACH * n_clusters, LEAST_TRAINING_ROWS)
+    n_seeding = min(max(SEEDING_ROWS_EACH * n_clusters, LEAST_SEEDING_ROWS), n_rows)
     if n_rows > 2 * n_training:
         training = _random_rows(X, stream, n_training)
     else:
@@ -56,7 +56,7 @@ def centres_of(X: Array, labels: Array, n_clusters: int) -> tuple[Array, Array]:
 
 @fused
 def _means(sums: Array, sizes: Array) -> Array:
-    return sums / (sizes + namespace(sums).astype(sizes == 0, sums.dtype))[:, None]
+    return sums / (sizes + NEVER_ZERO)[:, None]
 
 
 @fused
@@ -67,13 +67,14 @@ def _half_norms(centres: Array, sizes: Array) -> Array:
 
 def nearest_centre(X: Array, centres: Array, half_norms: Array, own: Array | None = None) -> Array:
     """Each row's nearest centre, other than the one that `own` names for it."""
-
-    def assign(part: slice) -> Array:
-        products = inner_products(X[part, :], centres)
-        return _nearest(products, half_norms, None if own is None else own[part])
-
     # Each piece reads all centres, so it is never smaller than they are.
     n_rows = max(budget(X).temporary_cells // centres.shape[0], X.shape[1])
+    if X.shape[0] <= n_rows:
+        return _nearest(inner_products(X, centres), half_norms, own)
+
+    def assign(part: slice) -> Array:
+        return nearest_centre(X[part, :], centres, half_norms, None if own is None else own[part])
+
     return concat(map_pieces(assign, slices(X.shape[0], n_rows), X))
 
 
@@ -108,9 +109,7 @@ def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
 @column_totals("min")
 def _to_earlier(products: Array, norms: Array, first: int) -> tuple[Array]:
     """For each column's row x, the least |y|^2 / 2 - x . y over the rows y before it."""
-    xp = namespace(products)
-    is_earlier = arange(norms.shape[0], norms)[:, None] < arange(products.shape[1], norms) + first
-    return (xp.where(is_earlier, (norms / 2)[:, None] - products, xp.inf),)
+    return (above_diagonal((norms / 2)[:, None] - products, first),)
 
 
 @fused

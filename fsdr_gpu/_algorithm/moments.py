@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsdr_gpu._backend.cells import at_least, at_most, fill_nan
+from fsdr_gpu._backend.cells import at_least, at_most, fill_nan, observed
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.locks import cached_property
-from fsdr_gpu._backend.reductions import column_totals, reduce_columns
+from fsdr_gpu._backend.reductions import NEVER_ZERO, column_totals, reduce_columns
 from fsdr_gpu._backend.sparse_rows import SparseRows
 
 
-@dataclass(frozen=True)
+@dataclass
 class Moments:
     """Rows seen from their mean. A gap stands at the mean, so its deviation is 0."""
 
     deviations: Array  # (n_rows, n_features)
-    gaps: Array | None  # the mask of gaps; None if there can be none
-    counts: Array  # the cells of each column that are no gap, at least 1; an int without gaps
-    _pivot: Array  # a value of each column
+    weights: Array | None  # 0 in a gap and 1 elsewhere; None if there can be no gap
+    counts: Array  # the cells of each column that are no gap, never quite 0; an int without gaps
+    _pivot: Array  # a value of each column; infinite if it has none
     _rest: Array  # the column sums of what is left after subtracting that
 
     @classmethod
@@ -37,17 +37,16 @@ class Moments:
             residuals = X - pivot
             rest = reduce_columns("sum", residuals)
             return cls(_centred(residuals, rest, X.shape[0], None), None, X.shape[0], pivot, rest)
-        gaps = namespace(X).isnan(X)
-        n_gaps, lowest = _gaps_and_lowest(X, gaps)
-        counts, pivot = _counts_and_pivot(n_gaps, lowest, X.shape[0])
-        residuals = _residuals(X, pivot)
+        weights = observed(X)
+        counts, pivot = _counts_and_lowest(X, weights)
+        residuals, counts = _residuals(X, pivot), counts + NEVER_ZERO
         rest = reduce_columns("sum", residuals)
-        return cls(_centred(residuals, rest, counts, gaps), gaps, counts, pivot, rest)
+        return cls(_centred(residuals, rest, counts, weights), weights, counts, pivot, rest)
 
     @cached_property
     def mean(self) -> Array:
-        """Eq. 9."""
-        return self._pivot + self._rest / self.counts
+        """Eq. 9. It is 0 in a column of only gaps."""
+        return _mean(self._pivot, self._rest, self.counts, self.weights is not None)
 
     @cached_property
     def sums_of_squares(self) -> Array:
@@ -83,15 +82,14 @@ def _median(first: Array, second: Array, third: Array) -> Array:
 
 
 @column_totals("sum", "min")
-def _gaps_and_lowest(X: Array, gaps: Array) -> tuple[Array, Array]:
-    return gaps, at_most(X, np.inf)
+def _counts_and_lowest(X: Array, weights: Array) -> tuple[Array, Array]:
+    return weights, at_most(X, np.inf)
 
 
 @fused
-def _counts_and_pivot(n_gaps: Array, lowest: Array, n_rows: int) -> tuple[Array, Array]:
-    xp, is_observed = namespace(n_gaps), n_gaps < n_rows
-    counts = xp.astype(xp.where(is_observed, n_rows - n_gaps, 1), lowest.dtype)
-    return counts, xp.where(is_observed, lowest, 0.0)
+def _mean(pivot: Array, rest: Array, counts: Array, has_gaps: bool) -> Array:
+    mean = pivot + rest / counts
+    return namespace(mean).where(counts < 1, 0.0, mean) if has_gaps else mean
 
 
 @fused
@@ -100,10 +98,10 @@ def _residuals(X: Array, lowest: Array) -> Array:
 
 
 @fused
-def _centred(residuals: Array, rest: Array, counts: Array, gaps: Array | None) -> Array:
+def _centred(residuals: Array, rest: Array, counts: Array, weights: Array | None) -> Array:
     residuals -= rest / counts
-    if gaps is not None:
-        residuals *= namespace(gaps).astype(~gaps, residuals.dtype)
+    if weights is not None:
+        residuals *= weights
     return residuals
 
 

@@ -11,16 +11,17 @@ ROUNDING_ULPS = 16
 
 def distances_to_mean(moments: Moments, scale: Array | None) -> Array:
     """Each row's distance to the mean, with feature j multiplied by `scale[j]`."""
-    variance = None if moments.gaps is None else moments.variance
-    return _distances(moments.deviations, moments.gaps, variance, scale)
+    variance = None if moments.weights is None else moments.variance
+    return _distances(moments.deviations, moments.weights, variance, scale)
 
 
 @fused
-def _distances(deviations: Array, gaps: Array, variance: Array, scale: Array) -> Array:
+def _distances(deviations: Array, weights: Array, variance: Array, scale: Array) -> Array:
     squares = squared_norms(deviations if scale is None else deviations * scale)
-    if gaps is not None:
+    if weights is not None:
         # A gap counts as a typical deviation, or the complete rows would look like noise.
-        squares = squares + row_dots(gaps, variance if scale is None else variance * scale * scale)
+        typical = variance if scale is None else variance * scale * scale
+        squares = squares + row_dots(1 - weights, typical)
     return namespace(squares).sqrt(squares)
 
 
@@ -34,8 +35,9 @@ def split_at_fence(
     """
     judged = distances if is_judged is None else distances[is_judged]
     ordered = namespace(judged).sort(judged, stable=False)
-    first, third = (_quartile_rank(judged.shape[0], quarter) - 1 for quarter in (1, 3))
-    return _sides(distances, is_judged, ordered[first], ordered[third], iqr_factor)
+    m = judged.shape[0]
+    q1, q3 = ordered[_quartile_rank(m, 1) - 1], ordered[_quartile_rank(m, 3) - 1]
+    return _sides(distances, is_judged, q1, q3, iqr_factor)
 
 
 @fused

@@ -6,6 +6,7 @@ the shuffled cluster, so a uniform pick among those it accepts is uniform over a
 Anchors that accept none try wider windows, until one has covered the whole cluster.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +19,7 @@ from fsdr_gpu._backend.budgets import budget
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, running_count, take, true_positions
-from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._backend.random import Seed, Stream
 from fsdr_gpu._backend.threads import map_pieces
 from fsdr_gpu._backend.transfers import move_all
 
@@ -27,9 +28,11 @@ WINDOW_GROWTH = 8
 CANDIDATES_PER_DRAW = 2
 # A row exactly as far away as the centre is no partner; rounding must not decide.
 ROUNDING_ULPS = 64
+LEAST_PAIR_COST = 32
+_Found = tuple[Array, Array, Array, float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Tiles:
     """A batch of tiles. Each array has a value per tile, in a column."""
 
@@ -42,9 +45,35 @@ class _Tiles:
 
 
 def find_partners(
-    roles: RowRoles, n_draws: int, stream: Stream, *, extrapolate: bool
+    roles: RowRoles, n_draws: int, seed: Seed, *, extrapolate: bool
 ) -> TrianglePlanner:
     """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
+    anchors, labels = roles.clusters.anchors, roles.clusters.labels
+    pair_cost = max(roles.offsets.row_cells, LEAST_PAIR_COST)
+    if anchors.shape[0] * labels.shape[0] * pair_cost <= budget(anchors).paired_products:
+        pool, start, count, capacity = _test_all_pairs(roles)
+    else:
+        pool, start, count, capacity = _test_windows(roles, n_draws, seed.stream(anchors))
+    fields = _anchor_fields(anchors, roles.kept, labels, roles.n_rows, start, count)
+    return TrianglePlanner(*fields, pool, capacity, extrapolate)
+
+
+def _test_all_pairs(roles: RowRoles) -> _Found:
+    """For a small class, one product of all anchors and rows is quicker than laying tiles."""
+    clusters, norms = roles.clusters, roles.offsets.squared_norms
+    xp, anchors, n_kept = namespace(norms), clusters.anchors, norms.shape[0]
+    is_member = arange(len(clusters.sizes), norms)[:, None] == clusters.labels
+    limits = take(xp.where(is_member, _limits(norms), xp.inf), take(clusters.labels, anchors))
+    accepted = xp.reshape(roles.offsets.products(anchors) > limits, (-1,))
+    line_starts = arange(anchors.shape[0] + 1, anchors) * n_kept
+    accepted[line_starts[:-1] + anchors] = False  # an anchor is not its own partner
+    cells = flatnonzero(accepted)
+    bounds = xp.searchsorted(cells, line_starts)
+    pool = concat([roles.kept, take(roles.kept, cells % n_kept)])
+    return pool, *_runs(bounds[:-1], bounds[1:], n_kept), math.inf
+
+
+def _test_windows(roles: RowRoles, n_draws: int, stream: Stream) -> _Found:
     clusters, anchors = roles.clusters, roles.clusters.anchors
     xp, n_anchors = namespace(anchors), anchors.shape[0]
     shuffled = shuffled_by_cluster(clusters.labels, stream)
@@ -71,8 +100,7 @@ def find_partners(
             break
         waiting, n_waiting = _still_waiting(roles, count[:n_anchors], is_covered)
         window *= WINDOW_GROWTH
-    fields = _anchor_fields(anchors, roles.kept, clusters.labels, roles.n_rows, start, count)
-    return TrianglePlanner(*fields, concat(pool), capacity, extrapolate)
+    return concat(pool), start[:n_anchors], count[:n_anchors], capacity
 
 
 def _covers(window: int, sizes: HostArray) -> HostArray:
@@ -105,8 +133,7 @@ def _count_before(running: Array, ends: Array) -> Array:
 def _anchor_fields(
     anchors: Array, kept: Array, labels: Array, n_rows: int, start: Array, count: Array
 ) -> tuple[Array, Array, Array, Array]:
-    xp, numbers = namespace(anchors), arange(anchors.shape[0], anchors)
-    start, count = take(start, numbers), take(count, numbers)
+    xp = namespace(anchors)
     start = xp.where(count > 0, start, anchors)
     return take(kept, anchors), take(labels, anchors) + n_rows, start, xp.astype(count, xp.float32)
 
@@ -181,9 +208,12 @@ def _windows(tiles: _Tiles, width: int, shuffled: Array, norms: Array) -> tuple[
     """Each candidate's row, and the product that an anchor must exceed. Padding passes no test."""
     xp, across = namespace(shuffled), arange(width, shuffled)
     rows = take(shuffled, tiles.cluster_start + (tiles.window_start + across) % tiles.cluster_size)
-    half = (1 + ROUNDING_ULPS * float(xp.finfo(norms.dtype).eps)) / 2
-    limits = xp.where(across < tiles.width, take(norms, rows) * half, xp.inf)
+    limits = xp.where(across < tiles.width, _limits(take(norms, rows)), xp.inf)
     return xp.astype(rows, xp.int32), limits
+
+
+def _limits(norms: Array) -> Array:
+    return norms * ((1 + ROUNDING_ULPS * float(namespace(norms).finfo(norms.dtype).eps)) / 2)
 
 
 @fused

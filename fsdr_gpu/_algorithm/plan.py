@@ -7,7 +7,7 @@ from fsdr_gpu._backend.devices import Array, DType, namespace, widest_float
 from fsdr_gpu._backend.random import Stream
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """New rows as walks between *points*: a class's rows, followed by extra points such as centres.
 

@@ -5,12 +5,13 @@ are over three times as near to it as the nearest kept row. The group is the far
 that last distance.
 """
 
+import math
 from dataclasses import dataclass
 
 from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.fusion import fused
-from fsdr_gpu._backend.indexing import concat, flatnonzero, spread_sample, take
+from fsdr_gpu._backend.indexing import concat, count_up_to, flatnonzero, spread_sample, take
 from fsdr_gpu._backend.reductions import column_totals, inner_products, squared_norms
 
 LEAST_GROUP, LEAST_SHARE = 8, 0.04
@@ -20,45 +21,48 @@ SEPARATION, REACH = 3, 0.5
 SAMPLED_ROWS, TRIED_ONE_IN = 512, 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cores:
-    """The farthest rows of a sample, and which of them are cores."""
+    """The farthest rows of a sample, and which of them are cores.
+
+    From such a row x, the *score* of a row y is |y|^2 / 2 - x . y, which ranks as distance does.
+    """
 
     rows: Array
-    to_kept: Array  # the squared distance to the nearest kept row
+    norms: Array  # their squared lengths
+    nearest_kept: Array  # the least score of a kept row
     is_core: Array
 
     @classmethod
     def find(cls, rows: Array, distances: Array, is_far: Array, far_share: float) -> "Cores | None":
         """Search centred `rows`, of which at most `far_share` are far. None if too few can be."""
-        xp, m = namespace(distances), rows.shape[0]
+        m = rows.shape[0]
         n_sampled = min(m, SAMPLED_ROWS)
-        n_candidates = int(far_share * n_sampled) + 1
-        if n_candidates < LEAST_GROUP:
+        most = int(far_share * n_sampled) + 1
+        if most < LEAST_GROUP or count_up_to(is_far, most) < LEAST_GROUP:
             return None
         sample, keys = _sample(distances, is_far, n_sampled, m > n_sampled)
-        order, is_far = _in_order(sample, xp.argsort(keys, stable=False), is_far)
-        sampled = take(rows, order)
-        tried, norms = (
-            slice(0, n_candidates, TRIED_ONE_IN if m > n_sampled else 1),
-            squared_norms(sampled),
+        order, is_far = _in_order(sample, namespace(keys).argsort(keys, stable=False), is_far)
+        sampled, n_far = take(rows, order), max(count_up_to(is_far, most), 1)
+        tried, norms = slice(0, n_far, TRIED_ONE_IN if m > n_sampled else 1), squared_norms(sampled)
+        candidates, own_norms = sampled[tried, :], norms[tried]
+        products = inner_products(sampled, candidates)
+        (nearest_kept,) = _nearest_kept(products, norms, is_far)
+        (n_near,) = _count_near(
+            products[:n_far, :], norms[:n_far], is_far[:n_far], own_norms, nearest_kept
         )
-        candidates = sampled[tried, :]
-        pairs = _squared_distances(inner_products(sampled, candidates), norms, norms[tried])
-        (to_kept,) = _to_kept(pairs, is_far)
-        (n_near,) = _count_near(pairs[:n_candidates, :], is_far[:n_candidates], to_kept)
-        least = max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m
-        return cls(candidates, to_kept, _is_core(n_near, is_far[tried], least))
+        least = math.ceil(max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m)
+        return cls(candidates, own_norms, nearest_kept, _is_core(n_near, is_far[tried], least))
 
     def members(self, rows: Array, far: Array) -> Array:
         """Those of the rows numbered `far` that belong to the group of some core."""
         xp, chosen = namespace(far), flatnonzero(self.is_core)
-        cores, limits = take(self.rows, chosen), REACH**2 * take(self.to_kept, chosen)
+        cores, limits = take(self.rows, chosen), _limits(self.norms, self.nearest_kept, REACH)
+        limits = take(limits, chosen)
 
         def is_near(some: Array) -> Array:
-            products = inner_products(some, cores)
-            pairs = _squared_distances(products, squared_norms(some), squared_norms(cores))
-            return xp.any(pairs <= limits, axis=1)
+            scores = squared_norms(some)[:, None] / 2 - inner_products(some, cores)
+            return xp.any(scores <= limits, axis=1)
 
         parts = row_pieces(far.shape[0], chosen.shape[0], far)
         return far[concat([is_near(take(rows, far[part])) for part in parts])]
@@ -68,7 +72,9 @@ class Cores:
 def _sample(distances: Array, is_far: Array, size: int, is_partial: bool) -> tuple[Array, Array]:
     """Some rows, and keys that sort the far ones first, the farthest of them first of all."""
     rows = spread_sample(is_far, is_far.shape[0], size) if is_partial else arange(size, is_far)
-    return rows, namespace(rows).where(take(is_far, rows), -take(distances, rows), 0.0)
+    if is_partial:
+        distances, is_far = take(distances, rows), take(is_far, rows)
+    return rows, namespace(rows).where(is_far, -distances, distances)
 
 
 @fused
@@ -77,26 +83,25 @@ def _in_order(sample: Array, order: Array, is_far: Array) -> tuple[Array, Array]
     return rows, take(is_far, rows)
 
 
-@fused
-def _squared_distances(products: Array, row_norms: Array, column_norms: Array) -> Array:
-    products *= -2
-    products += row_norms[:, None]
-    products += column_norms
-    return products
-
-
 @column_totals("min")
-def _to_kept(pairs: Array, is_far: Array) -> tuple[Array]:
-    xp = namespace(pairs)
-    return (pairs + xp.where(is_far, xp.inf, 0 * pairs[:, 0])[:, None],)
+def _nearest_kept(products: Array, norms: Array, is_far: Array) -> tuple[Array]:
+    xp = namespace(products)
+    return (xp.where(is_far, xp.inf, norms / 2)[:, None] - products,)
 
 
 @column_totals("sum")
-def _count_near(pairs: Array, is_far: Array, to_kept: Array) -> tuple[Array]:
-    return ((pairs < to_kept / SEPARATION**2) & is_far[:, None],)
+def _count_near(
+    products: Array, norms: Array, is_far: Array, own_norms: Array, nearest_kept: Array
+) -> tuple[Array]:
+    limits = _limits(own_norms, nearest_kept, 1 / SEPARATION)
+    return (((norms / 2)[:, None] - products < limits) & is_far[:, None],)
+
+
+def _limits(norms: Array, nearest_kept: Array, share: float) -> Array:
+    """The score of a row at this share of the distance to the nearest kept row."""
+    return nearest_kept * share**2 + norms * ((share**2 - 1) / 2)
 
 
 @fused
-def _is_core(n_near: Array, is_far: Array, least: float) -> Array:
-    xp = namespace(n_near)
-    return is_far & (xp.astype(n_near, xp.float32) >= least)
+def _is_core(n_near: Array, is_far: Array, least: int) -> Array:
+    return is_far & (n_near >= least)

@@ -9,7 +9,7 @@ from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.random import Stream
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrianglePlanner:
     """Picks an anchor, one of its valid partners, and a point between those and their centre."""
 

@@ -21,6 +21,8 @@ MIN_THREADED_CELLS = 2**17
 # Outside the pool a blend's temporary is small enough for malloc to reuse. In it, a larger one
 # spares the threads from trading the interpreter lock.
 SERIAL_BLEND_BYTES = 120_000
+# A temporary copy of an operand this small costs less than a slower route without one.
+SMALL_OPERAND_CELLS = 2**13
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.
@@ -51,6 +53,7 @@ class Budget:
     screened_rows: int  # a sample that shows which columns' values need counting in full
     one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
+    paired_products: int  # multiplications with which a class may test all its pairs at once
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
@@ -67,6 +70,7 @@ HOST = Budget(
     screened_rows=256,
     one_hot_cells=2**15,
     partner_window=64,
+    paired_products=2**22,
     tested_cells=2**18,
     distance_cells=2**21,
     distance_width=2**14,
@@ -82,6 +86,7 @@ DEVICE = Budget(
     screened_rows=2**62,
     one_hot_cells=2**23,
     partner_window=256,
+    paired_products=0,
     tested_cells=2**28,
     distance_cells=2**27,
     distance_width=2**17,

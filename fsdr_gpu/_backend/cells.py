@@ -7,12 +7,15 @@ import numpy as np
 from array_api_compat import is_torch_array
 
 from fsdr_gpu._backend.budgets import SERIAL_BLEND_BYTES, budget, slices
-from fsdr_gpu._backend.devices import Array, Device, is_cupy, namespace, on_host
-from fsdr_gpu._backend.fusion import launch
+from fsdr_gpu._backend.devices import Array, Device, arange, is_cupy, namespace, on_host
+from fsdr_gpu._backend.fusion import fused, launch
+from fsdr_gpu._backend.host_calls import infinite_triangle
 from fsdr_gpu._backend.threads import in_pool
 
 # NumPy broadcasts a value along a row of fewer cells than this more slowly than it repeats it.
 NARROW_ROW = 64
+TRIANGLE_SIZE = 128
+_ONE_OR_NAN = {dtype: np.array([1, np.nan], dtype) for dtype in (np.float32, np.float64)}
 
 
 def fill_nan(cells: Array, others: Any) -> Array:
@@ -34,13 +37,32 @@ def at_most(cells: Array, ceiling: float) -> Array:
     return np.fmin(cells, ceiling) if on_host(cells) else fill_nan(cells, ceiling)
 
 
+@fused
+def observed(cells: Array) -> Array:
+    """0 for each cell that is NaN and 1 for the others, in the cells' dtype."""
+    return namespace(cells).astype(cells == cells, cells.dtype)
+
+
 def nan_where(mask: Array, cells: Array) -> Array:
     """`cells` with NaN where `mask` is true."""
     if isinstance(cells, np.ndarray):
-        factors = np.array([1, np.nan], cells.dtype).take(mask.view(np.uint8))
+        factors = _ONE_OR_NAN[cells.dtype.type].take(mask.view(np.uint8))
         return np.multiply(factors, cells, out=factors)
     xp = namespace(cells)
     return xp.where(mask, xp.nan, cells)
+
+
+def above_diagonal(matrix: Array, first_column: int) -> Array:
+    """`matrix`, which may be overwritten, with infinity on and below the diagonal.
+
+    Its columns are numbered from `first_column`.
+    """
+    xp, (n_rows, width) = namespace(matrix), matrix.shape
+    if on_host(matrix) and max(n_rows, stop := first_column + width) <= TRIANGLE_SIZE:
+        matrix += infinite_triangle(TRIANGLE_SIZE, matrix.dtype)[:n_rows, first_column:stop]
+        return matrix
+    is_above = arange(n_rows, matrix)[:, None] < arange(width, matrix) + first_column
+    return xp.where(is_above, matrix, xp.inf)
 
 
 def along_rows(values: Array, matrix: Array) -> Array:

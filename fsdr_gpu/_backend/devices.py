@@ -16,6 +16,7 @@ from array_api_compat import (
 )
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
+from fsdr_gpu._backend.host_calls import NUMPY
 from fsdr_gpu._backend.memory import host_memory
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import NAMESPACE, Traced
@@ -27,6 +28,7 @@ DType: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 HOST_DEVICE: Device = np.empty(0)
 _HOST_TYPES = (np.ndarray, SparseRows)
+_NO_CONTEXT = nullcontext()
 
 
 def on_host(array: Array) -> bool:
@@ -58,7 +60,7 @@ def refuse_device_sparse(data: Any, name: str) -> None:
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
     if isinstance(array, _HOST_TYPES):
-        return np
+        return NUMPY
     return NAMESPACE if isinstance(array, Traced) else array_namespace(array)
 
 
@@ -207,10 +209,10 @@ def from_cupy(array: Array, device: Device) -> Array:
 def active_device(device: Device) -> AbstractContextManager[Any]:
     """A context in which new work goes to `device`, and keeps its precision."""
     if on_host(device):
-        return nullcontext()
+        return _NO_CONTEXT
     if is_torch_array(device):
         return _torch_device(device)
-    return device.device if is_cupy_array(device) else nullcontext()
+    return device.device if is_cupy_array(device) else _NO_CONTEXT
 
 
 @contextmanager

@@ -7,11 +7,13 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from fsdr_gpu._backend.budgets import budget, row_pieces
-from fsdr_gpu._backend.cells import fill_nan
-from fsdr_gpu._backend.devices import Array, HostArray, arange, is_cupy, namespace, on_host
+from fsdr_gpu._backend.cells import fill_nan, observed
+from fsdr_gpu._backend.devices import Array, HostArray, arange, is_cupy, namespace, on_host, to_host
 from fsdr_gpu._backend.fusion import fused, launch
-from fsdr_gpu._backend.indexing import take
-from fsdr_gpu._backend.reductions import fold, squared_norms
+from fsdr_gpu._backend.host_calls import identity
+from fsdr_gpu._backend.indexing import stable_order, take
+from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.reductions import fold, inner_products, squared_norms
 from fsdr_gpu._backend.sparse_products import dense_product, split_columns
 from fsdr_gpu._backend.sparse_rows import SparseRows, sums_by
 from fsdr_gpu._backend.tracing import Code, Index, reduce_runs
@@ -39,7 +41,7 @@ def group_sums(rows: Array, groups: Array, n_groups: int) -> Array:
                 launch(_partial_sums, (rows, order, bounds, n_groups, THREADS_PER_SUM)), "sum"
             )
     if isinstance(rows, np.ndarray):
-        return (np.arange(n_groups)[:, None] == groups).astype(rows.dtype) @ rows
+        return identity(n_groups, rows.dtype).take(groups, 0).T.dot(rows)
     first, *others = [
         _one_hot(groups[part], n_groups, rows.dtype) @ rows[part, :]
         for part in row_pieces(n_rows, n_groups, rows)
@@ -71,6 +73,28 @@ def run_bounds(groups: Array, order: Array, n_bounds: int) -> Array:
     return namespace(groups).searchsorted(take(groups, order), arange(n_bounds, groups))
 
 
+class Runs:
+    """Rows sorted by group. The host can count them without sorting, and so sorts only if asked."""
+
+    def __init__(self, groups: Array, n_groups: int) -> None:
+        self._groups, self._n_groups = groups, n_groups
+        self.sizes: HostArray = (
+            np.bincount(groups, minlength=n_groups)
+            if on_host(groups)
+            else np.diff(to_host(self.bounds))
+        )
+
+    @cached_property
+    def order(self) -> Array:
+        """The row numbers, group by group and ascending within each."""
+        return stable_order(self._groups, bound=self._n_groups)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """Where each group starts in `order`, and where the last one ends."""
+        return run_bounds(self._groups, self.order, self._n_groups + 1)
+
+
 def _partial_sums(rows: Any, order: Any, bounds: Any, n_groups: Any, n_threads: Any) -> Any:
     """Traced code in which thread t of a group sums its rows t, t + `n_threads`, ..."""
 
@@ -89,29 +113,31 @@ def group_means(rows: Array, groups: Array, sizes: Array, members: Array, guess:
     """
     xp, n_groups, counts = namespace(rows), sizes.shape[0], sizes[:, None]
     if guess is not None:
-        counts = group_sums(xp.astype(rows == rows, rows.dtype), groups, n_groups)
+        counts = group_sums(observed(rows), groups, n_groups)
         counts = xp.where(counts > 0, counts, xp.nan)
     if isinstance(rows, SparseRows):
         sums = group_sums(rows if guess is None else fill_nan(rows, 0.0), groups, n_groups)
         return np.divide(sums, counts, out=sums, casting="same_kind")
     # Averaging offsets from a member keeps a value that the whole group shares exact.
-    sums = group_sums(_from_members(rows, members, guess, groups), groups, n_groups)
-    return _means(rows, members, guess, sums, counts)
+    pivots = _pivots(rows, members, guess)
+    offsets = _from_pivots(rows, pivots, groups, guess is not None)
+    return _means(pivots, group_sums(offsets, groups, n_groups), counts)
 
 
+@fused
 def _pivots(rows: Array, members: Array, guess: Array | None) -> Array:
     return take(rows, members) if guess is None else fill_nan(take(rows, members), guess)
 
 
 @fused
-def _from_members(rows: Array, members: Array, guess: Array | None, groups: Array) -> Array:
-    offsets = _from_centres(rows, _pivots(rows, members, guess), groups)
-    return offsets if guess is None else fill_nan(offsets, 0.0)
+def _from_pivots(rows: Array, pivots: Array, groups: Array, has_gaps: bool) -> Array:
+    offsets = _from_centres(rows, pivots, groups)
+    return fill_nan(offsets, 0.0) if has_gaps else offsets
 
 
 @fused
-def _means(rows: Array, members: Array, guess: Array | None, sums: Array, counts: Array) -> Array:
-    return _pivots(rows, members, guess) + sums / namespace(sums).astype(counts, sums.dtype)
+def _means(pivots: Array, sums: Array, counts: Array) -> Array:
+    return pivots + sums / namespace(sums).astype(counts, sums.dtype, copy=False)
 
 
 @fused
@@ -119,7 +145,7 @@ def _from_centres(rows: Array, centres: Array, groups: Array) -> Array:
     return rows - take(centres, groups)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Offsets:
     """Each row less its group's centre. For sparse rows that difference is never formed."""
 
@@ -155,6 +181,12 @@ class Offsets:
         """How many cells a typical row holds."""
         n_rows, width = self.dense.shape
         return width if self.sparse is None else width + self.sparse.nnz // n_rows
+
+    def products(self, rows: Array) -> Array:
+        """Dot products of some rows with all rows. Only those within a group are meaningful."""
+        if self.sparse is None:
+            return inner_products(take(self.dense, rows), self.dense)
+        return self.tile_products(rows[None, :], np.arange(len(self.dense))[None, :])[0]
 
     def tile_products(self, left: Array, right: Array) -> Array:
         """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""

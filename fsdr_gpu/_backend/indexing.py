@@ -38,14 +38,14 @@ def take(array: Array, rows: Array) -> Array:
 
 
 def take_columns(matrix: Array, columns: HostArray) -> Array:
-    """`matrix[:, columns]` for ascending `columns`; `matrix` itself where that is all of them."""
-    if len(columns) == matrix.shape[1]:
+    """`matrix[..., columns]` for ascending `columns`; `matrix` itself where that is all of them."""
+    if len(columns) == matrix.shape[-1]:
         return matrix
     if isinstance(matrix, SparseRows):
         return matrix.take_columns(columns)
     if is_torch_array(matrix):
-        return signed_view(matrix).index_select(1, move(columns, matrix)).view(matrix.dtype)
-    return namespace(matrix).take(matrix, move(columns, matrix), axis=1)
+        return signed_view(matrix).index_select(-1, move(columns, matrix)).view(matrix.dtype)
+    return namespace(matrix).take(matrix, move(columns, matrix), axis=-1)
 
 
 @fused
@@ -108,6 +108,11 @@ def true_positions(running: Array, size: int) -> Array:
     Where there are fewer, the length of the mask fills the rest.
     """
     return namespace(running).searchsorted(running, arange(size, running), side="right")
+
+
+def count_up_to(mask: Array, most: int) -> int:
+    """How many cells are true, up to `most`. Where counting would be a host wait, just `most`."""
+    return min(int(np.count_nonzero(mask)), most) if on_host(mask) else most
 
 
 def all_but(n: int, removed: Array) -> Array:

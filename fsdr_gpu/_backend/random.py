@@ -43,7 +43,7 @@ class Stream:
     """Random draws for any array library: made by NumPy, then moved."""
 
     def __init__(self, seed: Seed, device: Device) -> None:
-        self.host = np.random.Generator(np.random.PCG64(seed))  # type: ignore[arg-type]
+        self.host = np.random.Generator(np.random.SFC64(seed))  # type: ignore[arg-type]
         self._device = device
 
     def uniform(self, n: int, dtype: DType) -> Array:

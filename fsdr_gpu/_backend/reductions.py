@@ -8,8 +8,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 from array_api_compat import is_torch_array
 
+from fsdr_gpu._backend.budgets import SMALL_OPERAND_CELLS
 from fsdr_gpu._backend.devices import Array, is_cupy, namespace, on_host
 from fsdr_gpu._backend.fusion import fused, launch
+from fsdr_gpu._backend.host_calls import SHORT_RUN, ones
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import Code, Index, Traced, lift, reduce_runs
 
@@ -17,7 +19,8 @@ Operation = Literal["sum", "min", "max"]
 
 # The rows that one step of a reduction down columns combines.
 FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
-SHORT_COLUMN = 1024
+# Adding this changes no count but 0, and so makes a mean of nothing 0 rather than NaN.
+NEVER_ZERO = 1e-30
 _TORCH_METHODS = {"sum": "sum", "min": "amin", "max": "amax"}
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -86,17 +89,17 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
 
     Straight down a narrow matrix NumPy is many times slower, and a float32 sum drifts.
     """
+    n_rows, width = matrix.shape
+    is_short = n_rows <= SHORT_RUN or width == 0
+    if is_short and isinstance(matrix, np.ndarray):
+        if operation == "sum" and (kind := matrix.dtype.kind) == "f":
+            return ones(n_rows, matrix.dtype).dot(matrix)
+        if operation == "sum" and kind == "b":
+            return ones(n_rows, np.float32).dot(matrix).astype(np.int64)
+        columns = np.ascontiguousarray(matrix.T) if n_rows > 4 * width else matrix.T
+        return _UFUNCS[operation].reduce(columns, 1)
     if isinstance(matrix, SparseRows):
         return matrix.reduce_columns(_UFUNCS[operation])
-    n_rows, width = matrix.shape
-    is_short = n_rows <= SHORT_COLUMN or width == 0
-    if is_short and on_host(matrix):
-        if operation == "sum" and matrix.dtype.kind == "f":
-            return np.einsum("ij->j", matrix)
-        if operation == "sum" and matrix.dtype.kind == "b":
-            return np.einsum("ij->j", matrix.astype(np.int16)).astype(np.int64)
-        is_tall = n_rows > 4 * width
-        return _UFUNCS[operation].reduce(matrix.T.copy() if is_tall else matrix.T, axis=1)
     xp = namespace(matrix)
     if is_torch_array(matrix):  # its own reductions work as a tree
         return getattr(matrix, _TORCH_METHODS[operation])(0)
@@ -118,20 +121,22 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
 def squared_norms(rows: Array) -> Array:
     """The squared length of each vector along the last axis."""
     if isinstance(rows, np.ndarray):
-        is_few = rows.size < 2**12  # vecdot is the quicker to call, einsum the quicker per row
-        return np.vecdot(rows, rows) if is_few else np.einsum("...j,...j->...", rows, rows)
+        if rows.size <= SMALL_OPERAND_CELLS and rows.ndim == 2 and rows.shape[1] <= SHORT_RUN:
+            return (rows * rows).dot(ones(rows.shape[1], rows.dtype))
+        return np.einsum("...j,...j->...", rows, rows)
     return namespace(rows).sum(rows * rows, axis=-1)
 
 
 @fused
 def row_dots(matrix: Array, vector: Array) -> Array:
-    """`matrix @ vector`, for a matrix of numbers or flags."""
-    xp = namespace(matrix)
-    matrix = xp.astype(matrix, vector.dtype, copy=False)
+    """`matrix @ vector`."""
     is_special = isinstance(matrix, Traced | SparseRows)
-    return xp.sum(matrix * vector, axis=1) if is_special else matrix @ vector
+    return namespace(matrix).sum(matrix * vector, axis=1) if is_special else matrix @ vector
 
 
 def inner_products(rows: Array, others: Array) -> Array:
     """`rows @ others.T` as a dense matrix."""
+    if isinstance(rows, np.ndarray) and others.size <= SMALL_OPERAND_CELLS:
+        # BLAS multiplies small matrices two to five times as fast if neither is transposed.
+        return rows.dot(others.T.copy())
     return rows.inner_products(others) if isinstance(rows, SparseRows) else rows @ others.T

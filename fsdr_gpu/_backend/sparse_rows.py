@@ -97,8 +97,6 @@ class SparseRows(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.where:
             return self._cellwise(np.where, *args)
-        if function is np.astype:
-            return self._cellwise(lambda cells: cells.astype(args[1], copy=False), self)
         if function in (np.sum, np.any) and kwargs["axis"] in (1, -1):
             data, fill = self._split()
             sums = sums_by(self.pattern.rows, data, self.shape[0]) + fill.sum()
@@ -115,6 +113,10 @@ class SparseRows(NDArrayOperatorsMixin):
         positions, starts = row_cells(self.pattern.row_starts, rows)
         pattern = Pattern(self.pattern.columns.take(positions), starts, self.shape[1])
         return SparseRows(self.data.take(positions), self.fill, pattern)
+
+    def astype(self, dtype: Any, copy: bool = False) -> "SparseRows":
+        """The cells in another dtype. They are never changed in place, so no copy is needed."""
+        return self._cellwise(lambda cells: cells.astype(dtype, copy=False), self)
 
     def take_columns(self, columns: Cells) -> "SparseRows":
         """Some ascending columns."""

@@ -19,7 +19,7 @@ from fsdr_gpu._containers.levels import vector_codes
 TextColumn: TypeAlias = nw.Series[Any] | HostArray
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     """Columns of one dtype, as a matrix."""
 

@@ -37,7 +37,7 @@ from fsdr_gpu._containers.reading import has_columns, is_dask, read_table
 from fsdr_gpu._containers.table import Repeats
 
 
-@dataclass(frozen=True)
+@dataclass
 class Targets:
     """y as a table of one column, or of one column per class."""
 

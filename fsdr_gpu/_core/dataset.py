@@ -17,7 +17,7 @@ from fsdr_gpu._features.space import Space, category_mask, telling_codes
 from fsdr_gpu._features.table_geometry import TableGeometry
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dataset:
     """A table with a class for each row. It refers to X, so no fitted object may keep it."""
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from fsdr_gpu._algorithm.segments import SegmentPlanner
 from fsdr_gpu._backend.devices import Array, move, namespace, widest_float
 from fsdr_gpu._backend.indexing import concat, take
-from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._core.dataset import Dataset
 from fsdr_gpu._core.parameters import seeded_clone
 from fsdr_gpu._core.rare_class import ClassFit, RareClass
@@ -32,7 +32,7 @@ class SegmentFit(ClassFit):
     def __post_init__(self) -> None:
         self.extrapolates = self.reach is not None or self.first_foreign is not None
 
-    def planner(self, n_rows: int, stream: Stream) -> SegmentPlanner:
+    def planner(self, n_rows: int, seed: Seed) -> SegmentPlanner:
         xp = namespace(self.anchors)
         running = None if self.odds is None else xp.cumulative_sum(self.odds)
         odds = running, 0 if running is None else int(running[-1])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fsdr_gpu._algorithm.plan import Planner
 from fsdr_gpu._backend.budgets import is_fitted_on_host
 from fsdr_gpu._backend.devices import HOST_DEVICE, Array, HostArray, arange
-from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.transfers import fetch_fields
 from fsdr_gpu._containers.table import Block, Table
 from fsdr_gpu._features.columns import read_columns
@@ -30,7 +30,7 @@ class ClassRows(NamedTuple):
     n_table_rows: int  # of all classes
 
 
-@dataclass(frozen=True)
+@dataclass
 class RareClass:
     """A class's own copy of its rows, with no reference to the whole table."""
 
@@ -97,7 +97,7 @@ class ClassFit(ABC):
     learned: dict[str, Any] | None = None  # what the sampler's fitted attributes need, by name
 
     @abstractmethod
-    def planner(self, n_rows: int, stream: Stream) -> Planner:
+    def planner(self, n_rows: int, seed: Seed) -> Planner:
         """A planner with the capacity for `n_rows`."""
 
     @abstractmethod

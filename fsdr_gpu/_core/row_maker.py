@@ -91,8 +91,8 @@ class RowMaker:
         return run_on(self.rare.table.work_device, self._search, n_rows, branch)
 
     def _search(self, n_rows: int, branch: tuple[int, ...]) -> Planner:
-        stream = self.rare.seed.child(SEARCH, *branch).stream(self.rare.geometry.values)
-        return move_fields(self.fit.planner(n_rows, stream), self.rare.table.work_device)
+        planner = self.fit.planner(n_rows, self.rare.seed.child(SEARCH, *branch))
+        return move_fields(planner, self.rare.table.work_device)
 
     def rows_from(self, planner: Planner, n_rows: int, *branch: int) -> NewRows:
         """New rows from `planner`. The same arguments give the same rows."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fsdr_gpu._algorithm.plan import Planner
 from fsdr_gpu._backend.devices import Array, namespace
-from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._containers.table import Table
 from fsdr_gpu._core.neighborhoods import shares
 from fsdr_gpu._core.rare_class import ClassFit
@@ -23,7 +23,7 @@ class UniformFit(ClassFit):
     means_to_copy: bool = False
     stand_ins: Table | None = None
 
-    def planner(self, n_rows: int, stream: Stream) -> Planner:
+    def planner(self, n_rows: int, seed: Seed) -> Planner:
         return self.only_planner
 
     def report(self, input_rows: Callable[[Array], Array]) -> NeighborModel:

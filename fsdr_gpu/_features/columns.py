@@ -29,7 +29,7 @@ from fsdr_gpu._features.survey import Survey, survey
 LARGEST_PLAIN_INTEGER = 2**20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
     """Columns of one numeric dtype, from one block."""
 
@@ -44,7 +44,7 @@ class Columns:
     @cached_property
     def varying(self) -> HostArray:
         """The places in `values` of the columns that are not constant."""
-        return (self.survey.high > self.survey.low).nonzero()[0]
+        return self.survey.varies.nonzero()[0]
 
     def zero(self) -> HostArray:
         """What the input's 0 is in `values`."""
@@ -62,9 +62,8 @@ def read_columns(
     for number, block in enumerate(blocks):
         wanted = (~is_categorical[block.positions]).nonzero()[0]
         for places, cells, missing in _typed_cells(block, wanted):
-            found.append(
-                Columns(number, places, block.positions[places], *_as_floats(cells, missing, tally))
-            )
+            positions = take_columns(block.positions, places)
+            found.append(Columns(number, places, positions, *_as_floats(cells, missing, tally)))
     return found
 
 
@@ -75,12 +74,12 @@ def side_by_side(
     xp = namespace(device)
     if not parts:
         return np.empty(0, np.intp), xp.empty((n_rows, 0), dtype=dtype, device=device.device)
+    if len(parts) == 1:
+        return parts[0][0], row_major(xp.astype(parts[0][1], dtype, copy=False))
     positions = concat([positions for positions, _ in parts])
     joined = concat([xp.astype(matrix, dtype, copy=False) for _, matrix in parts], axis=1)
-    if len(parts) > 1:
-        order = positions.argsort()
-        positions, joined = positions[order], xp.take(joined, move(order, device), axis=1)
-    return positions, row_major(joined)
+    order = positions.argsort()
+    return positions[order], row_major(xp.take(joined, move(order, device), axis=1))
 
 
 def _typed_cells(block: Block, places: HostArray) -> Iterator[tuple[HostArray, Array, Array]]:
@@ -136,7 +135,7 @@ def _as_floats(cells: Array, missing: Array | None, tally: bool) -> tuple[Array,
 def integer_limits(cells: Array) -> tuple[int, int] | None:
     """The least and greatest value of an integer or bool dtype; None for a float dtype."""
     xp = namespace(cells)
-    if xp.isdtype(cells.dtype, "real floating"):
+    if dtype_kind(cells) == "f":
         return None
     if cells.dtype == xp.bool:
         return 0, 1

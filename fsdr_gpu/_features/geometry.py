@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ FLOAT32_SPREADS = (1e-12, 1e12)
 FLOAT64_SPREADS = (1e-140, 1e140)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClassGeometry:
     """One class's numeric columns that vary. Constant ones add nothing to any distance."""
 
@@ -46,7 +47,10 @@ class ClassGeometry:
     ) -> "ClassGeometry":
         """Gather the varying columns, and decide the kinds of all."""
         varying = [(group, group.varying) for group in columns if len(group.varying)]
-        parts = [(group.positions[at], take_columns(group.values, at)) for group, at in varying]
+        parts = [
+            (take_columns(group.positions, at), take_columns(group.values, at))
+            for group, at in varying
+        ]
         dtype = distance_dtype([group for group, _ in varying], device)
         positions, values = side_by_side(parts, n_rows, dtype, device)
         kinds = [Kinds.of(group, rules) for group in columns]
@@ -66,7 +70,12 @@ class ClassGeometry:
 
     def free(self, points: Array) -> Array:
         """`points` with NaN in each cell that holds a value which is copied, never blended."""
-        return free_cells(points, self._joined([kinds.copied_values for kinds in self.kinds], 3))
+        return points if self._copied_values is None else free_cells(points, self._copied_values)
+
+    @cached_property
+    def _copied_values(self) -> HostArray | None:
+        tables = [kinds.copied_values for kinds in self.kinds]
+        return None if all(table is None for table in tables) else self._joined(tables, 3)
 
     @property
     def needs_clipping(self) -> bool:
@@ -77,15 +86,16 @@ class ClassGeometry:
         """`points` with each value that rounding carried past its column's range put back."""
         xp, surveys = namespace(points), [group.survey for group in self.columns]
         bounds = self._joined([np.array([survey.low, survey.high]) for survey in surveys], 2)
-        bounds = xp.astype(move(bounds, points), points.dtype)
+        bounds = xp.astype(move(bounds, points), points.dtype, copy=False)
         return xp.minimum(xp.maximum(points, bounds[0, :]), bounds[1, :])
 
     def row_cells(self) -> int:
         """How many cells of a typical new row are more than a copied zero."""
         n_zeros = 0
         for group, kinds in zip(self.columns, self.kinds, strict=True):
-            is_copied = (kinds.copied_values == group.zero()).any(axis=0)
-            n_zeros += int(group.survey.n_holding[2] @ is_copied)
+            if kinds.copied_values is not None:
+                is_copied = (kinds.copied_values == group.zero()).any(axis=0)
+                n_zeros += int(group.survey.n_holding[2] @ is_copied)
         return len(self.positions) - n_zeros // self.values.shape[0]
 
     def filled(self) -> Array:
@@ -93,14 +103,18 @@ class ClassGeometry:
         filled = with_means(self.values) if self.has_missing else self.values
         return filled.tocsr() if isinstance(filled, SparseRows) else filled
 
-    def _joined(self, tables: Sequence[HostArray], height: int) -> HostArray:
-        """Tables with a column for each of a group's, as one with the columns of `values`."""
+    def _joined(self, tables: Sequence[Any], height: int) -> HostArray:
+        """Tables with a column for each of a group's, as one with the columns of `values`.
+
+        A table that is None is all NaN.
+        """
         if len(tables) == 1:
             return take_columns(tables[0], self.columns[0].varying)
-        joined = np.empty((height, len(self.positions)))
+        joined = np.full((height, len(self.positions)), np.nan)
         for group, table in zip(self.columns, tables, strict=True):
-            at = group.varying
-            joined[:, self.positions.searchsorted(group.positions[at])] = table[:, at]
+            if table is not None:
+                at = group.varying
+                joined[:, self.positions.searchsorted(group.positions[at])] = table[:, at]
         return joined
 
     def in_input_units(self, points: Array) -> tuple[HostArray, Array]:
@@ -126,7 +140,7 @@ def refuse_unusable_values(
     for group in columns:
         has_float64 = widest_float(group.values) == namespace(group.values).float64
         spreads = FLOAT64_SPREADS if has_float64 else FLOAT32_SPREADS
-        if not (unusable := out_of(spreads, group)).any():
+        if not np.count_nonzero(unusable := out_of(spreads, group)):
             continue
         place = int(unusable.argmax())
         column = table.describe_column(group.positions[place])
@@ -157,7 +171,7 @@ def distance_dtype(columns: Sequence[Columns], device: Device) -> DType:
 def out_of(spreads: tuple[float, float], group: Columns) -> HostArray:
     """Which columns vary by less than `spreads[0]`, or hold a value beyond `spreads[1]`."""
     low, high = group.survey.low, group.survey.high
-    return ((high > low) & (high < low + spreads[0])) | (np.maximum(high, -low) > spreads[1])
+    return (group.survey.varies & (high < low + spreads[0])) | (np.maximum(high, -low) > spreads[1])
 
 
 def origins(columns: Sequence[Columns]) -> tuple[HostArray, HostArray]:

@@ -3,14 +3,14 @@
 Kinds go by a class's values, never by its container or dtype alone.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from fsdr_gpu._backend.cells import nan_where
-from fsdr_gpu._backend.devices import Array, HostArray, namespace
+from fsdr_gpu._backend.devices import Array, HostArray, move, namespace
 from fsdr_gpu._backend.fusion import fused
-from fsdr_gpu._backend.transfers import move_all
 from fsdr_gpu._features.columns import Columns
 
 # A value is common if so many rows hold it, and one in this many of the class.
@@ -25,44 +25,63 @@ class Rules:
     copy_binary: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Kinds:
     """The kinds of one group of columns. Each array has a value per column."""
 
     is_blended: HostArray  # whether any of its cells is interpolated
-    is_rounded: HostArray  # whether it is then rounded to a whole number
-    copied_values: HostArray  # (3, n_columns): cells that hold one of these are copied; NaN pads
+    is_rounded: HostArray | None  # whether it is then rounded to a whole number; None if none is
+    # (3, n_columns): cells that hold one of these are copied. NaN pads, and None is all NaN.
+    copied_values: HostArray | None
+    blends_copies: bool  # whether some blended column has copied cells
 
     @classmethod
     def of(cls, group: Columns, rules: Rules) -> "Kinds":
         """Apply the rules to a class's columns."""
         survey, n_rows = group.survey, group.values.shape[0]
-        low, high, n_holding = survey.low, survey.high, survey.n_holding
-        varies, zero = high > low, group.zero()
-        is_flag = (survey.n_between == 0) & (low == zero) & (high == zero + 1)
-        if rules.literal:
-            is_pair, is_ruled = is_flag, np.zeros_like(varies)
-        else:
-            is_pair = (survey.n_between == 0) & (n_holding[:2].max(axis=0) >= LEAST_COMMON)
-            is_pair |= is_flag
-            is_ruled = varies & ~is_pair
-        is_common = is_ruled & (n_holding >= max(LEAST_COMMON, n_rows / COMMON_ONE_IN))
-        if rules.copy_binary:
-            is_common[:2] |= is_pair & varies
-            varies &= ~is_pair
-        is_rounded = varies if group.integer_limits else is_ruled & survey.is_whole
-        return cls(varies, is_rounded, np.where(is_common, [low, high, zero], np.nan))
+        least = math.inf if rules.literal else max(LEAST_COMMON, -(-n_rows // COMMON_ONE_IN))
+        is_blended, is_common = survey.varies, survey.n_holding >= least
+        is_whole = survey.n_fractional == (-1 if rules.literal else 0)
+        is_pair = None
+        if np.count_nonzero(survey.n_between) < len(is_blended):
+            is_pair = _is_pair(group, rules)
+            is_ruled = is_blended & ~is_pair
+            is_common &= is_ruled
+            is_whole &= is_ruled
+            is_blended = is_ruled if rules.copy_binary else is_blended
+        blends_copies = bool(np.count_nonzero(is_common))
+        if is_pair is not None and rules.copy_binary:
+            is_common[:2] |= is_pair
+        is_rounded = is_blended if group.integer_limits else is_whole
+        return cls(
+            is_blended,
+            is_rounded if np.count_nonzero(is_rounded) else None,
+            _copied_values(group, is_common) if np.count_nonzero(is_common) else None,
+            blends_copies,
+        )
+
+
+def _is_pair(group: Columns, rules: Rules) -> HostArray:
+    """Which columns count as two-valued. The published method knows only those of 0 and 1."""
+    survey, zero = group.survey, group.zero()
+    is_pair = (survey.low == zero) & (survey.high == zero + 1)
+    if not rules.literal:
+        is_pair |= np.maximum(survey.n_holding[0], survey.n_holding[1]) >= LEAST_COMMON
+    return is_pair & (survey.n_between == 0) & survey.varies
+
+
+def _copied_values(group: Columns, is_common: HostArray) -> HostArray:
+    low, high, zero = values = np.array([group.survey.low, group.survey.high, group.zero()])
+    is_common[2] &= (low < zero) & (zero < high)  # as an extreme, zero is listed already
+    return np.where(is_common, values, np.nan)
 
 
 def free_cells(values: Array, copied_values: HostArray) -> Array:
-    """`values` with NaN in the copied cells; `values` itself if there are none."""
-    copied_values = copied_values.copy()
-    copied_values[2, (copied_values[2] == copied_values[:2]).any(axis=0)] = np.nan
-    in_use = [row for row in copied_values if not np.isnan(row).all()]
-    if not in_use:
-        return values
+    """`values` with NaN in the cells that hold one of their column's `copied_values`."""
     dtype = np.float32 if values.dtype == namespace(values).float32 else np.float64
-    return _without(values, tuple(move_all([row.astype(dtype) for row in in_use], values)))
+    is_used = np.logical_or.reduce(copied_values == copied_values, 1).tolist()
+    table = move(copied_values.astype(dtype, copy=False), values)
+    return _without(values, tuple(table[row, :] for row, used in enumerate(is_used) if used))
 
 
 @fused

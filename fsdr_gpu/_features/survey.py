@@ -7,7 +7,7 @@ import numpy as np
 from fsdr_gpu._backend.budgets import budget
 from fsdr_gpu._backend.cells import at_least, at_most
 from fsdr_gpu._backend.devices import Array, HostArray, namespace
-from fsdr_gpu._backend.indexing import spread_sample, take
+from fsdr_gpu._backend.indexing import flatnonzero, spread_sample, take, take_columns
 from fsdr_gpu._backend.reductions import column_totals
 from fsdr_gpu._backend.transfers import fetch
 
@@ -16,49 +16,47 @@ from fsdr_gpu._backend.transfers import fetch
 TELLING_COUNT = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
     """Each array has a value per column. A count may be too low where it is under a tenth."""
 
     low: HostArray  # NaN for a column with no observed cell
     high: HostArray
+    varies: HostArray
     has_missing: bool
     n_holding: HostArray  # (3, n_columns): the cells that hold `low`, `high` and zero
     n_between: HostArray  # the observed cells that hold neither `low` nor `high`
-    is_whole: HostArray
+    n_fractional: HostArray
 
 
 def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
     """`values` with plain NaNs, and its survey. `zero` stands for 0; None skips the counts."""
-    n_rows, width = values.shape
-    n_screened = budget(values).screened_rows
-    n_screened = n_screened if n_rows > 2 * n_screened else n_rows
+    n_rows, n_screened = values.shape[0], budget(values).screened_rows
+    is_screened = n_rows > 2 * n_screened
 
     def measure(extremes: list[Array]) -> list[HostArray]:
         if zero is None:
             return fetch(*extremes)
-        is_all = n_screened == n_rows
-        screened = values if is_all else take(values, spread_sample(values, n_rows, n_screened))
-        return fetch(*extremes, *_tallies(screened, *extremes, zero))
+        rows = take(values, spread_sample(values, n_rows, n_screened)) if is_screened else values
+        return fetch(*extremes, *_tallies(rows, *extremes, zero))
 
     with np.errstate(invalid="ignore"):
-        low, high, *counts = measure(extremes := _extremes(values))
-        if has_missing := bool(np.isnan(low).any()):
+        low, high, *tallies = measure(extremes := _extremes(values))
+        if has_missing := bool(np.count_nonzero(np.isnan(low))):
             # R's NA is a signalling NaN, which NumPy warns of and `fmin` does not skip.
             values = values * 1
-            low, high, *counts = measure(extremes := _observed_extremes(values))
+            low, high, *tallies = measure(extremes := _observed_extremes(values))
             low, high = np.where(low > high, np.nan, [low, high])
-    if zero is None:
-        counts = [np.zeros(width, np.int64)] * 3 + [np.full(width, n_rows)] * 2
-    elif n_screened < n_rows:
+    counts, varies = np.array(tallies) if tallies else np.zeros((5, 0)), high > low
+    if tallies and is_screened:
         # Continuous columns, which the sample shows to be nothing special, are spared a full count.
-        is_special = (np.max(counts[:3], axis=0) >= TELLING_COUNT) | (
-            np.min(counts[3:], axis=0) == 0
-        )
-        if (is_special & (high > low)).any():
-            counts = fetch(*_tallies(values, *extremes, zero))
-    low, high = low.astype(np.float64), high.astype(np.float64)
-    return values, Survey(low, high, has_missing, np.array(counts[:3]), counts[3], counts[4] == 0)
+        is_special = (counts[:3].max(axis=0) >= TELLING_COUNT) | (counts[3:].min(axis=0) == 0)
+        if len(special := flatnonzero(is_special & varies)):
+            zero = zero if isinstance(zero, float) else take_columns(zero, special)
+            parts = (take_columns(array, special) for array in (values, *extremes))
+            counts[:, special] = fetch(*_tallies(*parts, zero))
+    low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
+    return values, Survey(low, high, varies, has_missing, counts[:3], counts[3], counts[4])
 
 
 @column_totals("min", "max")

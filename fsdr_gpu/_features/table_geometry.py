@@ -96,7 +96,7 @@ class TableGeometry:
         if not scipy.sparse.issparse(self.observed):
             cells = move(take_columns(take(self.observed, rows), places), device)
         elif isinstance(device, SparseRows):
-            return np.astype(SparseRows.of(self.observed[rows][:, places]) + shift, device.dtype)
+            return (SparseRows.of(self.observed[rows][:, places]) + shift).astype(device.dtype)
         else:
             cells = self.observed[rows][:, places].toarray()
         shape = (rows.shape[0], len(shared))

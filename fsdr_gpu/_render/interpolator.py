@@ -24,7 +24,7 @@ from fsdr_gpu._render.rounding import Rounding, offsets_from, to_dtype
 LEAST_BLENDED_SHARE = 0.25
 
 
-@dataclass(frozen=True)
+@dataclass
 class Blend:
     """The arrays from which a plan's cells are blended."""
 
@@ -48,7 +48,7 @@ class Blend:
         return rows if self.cells is None else fill_nan(rows, take(self.cells, plan.anchor))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Interpolator:
     """Writes the blended columns of one group into their block."""
 
@@ -65,10 +65,9 @@ class Interpolator:
         chosen = kinds.is_blended.nonzero()[0]
         is_whole_block = _floats_can_stand_for(block, group, points)
         is_whole_block &= len(chosen) >= LEAST_BLENDED_SHARE * len(group.places)
-        written = np.arange(len(group.places)) if is_whole_block else chosen
-        matrix, cells = points.in_columns(group.positions[written]), None
-        has_copies = not np.isnan(kinds.copied_values[:, chosen]).all()
-        has_gaps = has_copies or group.survey.has_missing
+        written = group.places if is_whole_block else chosen
+        matrix, cells = points.in_columns(take_columns(group.positions, written)), None
+        has_gaps = kinds.blends_copies or group.survey.has_missing
         if is_whole_block and (has_gaps or len(chosen) < len(written)):
             cells = namespace(matrix).astype(group.values, matrix.dtype, copy=False)
         # A centre has a value wherever one of its rows has, but a row of another class need not.

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fsdr_gpu._algorithm.plan import Plan, Planner
 from fsdr_gpu._backend.budgets import budget, slices
 from fsdr_gpu._backend.devices import Array, DType, namespace, widest_float
@@ -17,7 +19,7 @@ from fsdr_gpu._render.renderer import BlockRenderer
 from fsdr_gpu._render.sparse_renderer import SparseRenderer
 
 
-@dataclass(frozen=True)
+@dataclass
 class Renderer:
     """A class's rows, ready to be blended in the way that suits their container."""
 
@@ -25,7 +27,7 @@ class Renderer:
     blocks: Sequence[Block]
     cells: BlockRenderer | SparseRenderer | None  # None for a sparse class that is only copied
     dtype: DType  # of the fractions in plans
-    piece_rows: int
+    geometry: ClassGeometry
     only_copies: bool
     rounds: bool
 
@@ -35,19 +37,23 @@ class Renderer:
     ) -> "Renderer":
         """Prepare the class on its table's device."""
         device = parents.work_device
-        only_copies = not any(kinds.is_blended.any() for kinds in geometry.kinds)
-        rounds = any(kinds.is_rounded.any() for kinds in geometry.kinds)
+        only_copies = not any(np.count_nonzero(kinds.is_blended) for kinds in geometry.kinds)
+        rounds = any(kinds.is_rounded is not None for kinds in geometry.kinds)
         cells: BlockRenderer | SparseRenderer | None
         if isinstance(parents, SparseTable):
             cells = None if only_copies else SparseRenderer(blocks[0], geometry, points)
         else:
             cells = BlockRenderer(blocks, geometry, points, device)
         dtype = namespace(device).float32 if geometry.is_single else widest_float(device)
-        # Containers that hold the same numbers get the same pieces, and so the same draws.
-        sizes = budget(device)
+        return cls(parents, blocks, cells, dtype, geometry, only_copies, rounds)
+
+    def pieces(self, n_rows: int) -> list[slice]:
+        """Containers that hold the same numbers get the same pieces, and so the same draws."""
+        sizes, width = budget(self.parents.work_device), len(self.geometry.positions)
+        if n_rows * width > sizes.rendered_cells:
+            width = self.geometry.row_cells()
         least, most = sizes.rendered_rows
-        piece_rows = min(max(sizes.rendered_cells // max(geometry.row_cells(), 1), least), most)
-        return cls(parents, blocks, cells, dtype, piece_rows, only_copies, rounds)
+        return slices(n_rows, min(max(sizes.rendered_cells // max(width, 1), least), most))
 
 
 class NewRows(Addition):
@@ -61,7 +67,7 @@ class NewRows(Addition):
         self.parents, self.blocks = renderer.parents, renderer.blocks
 
     def pieces(self) -> list[slice]:
-        return slices(self.n_rows, self.renderer.piece_rows)
+        return self.renderer.pieces(self.n_rows)
 
     def plan(self, piece: slice) -> tuple[Plan, Stream]:
         """A piece's plan, and the rest of its random stream."""

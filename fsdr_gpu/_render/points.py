@@ -9,7 +9,7 @@ from fsdr_gpu._backend.indexing import concat, put_columns, take_columns
 from fsdr_gpu._features.geometry import ClassGeometry
 
 
-@dataclass(frozen=True)
+@dataclass
 class Points:
     """Matrices in the columns of the class's geometry, with NaN in missing and copied cells."""
 
@@ -31,11 +31,13 @@ class Points:
 
     def in_columns(self, positions: HostArray) -> Array:
         """All points in some ascending columns of the table. A constant column is all NaN."""
+        parts = [self.matrix] if self.extra is None else [self.matrix, self.extra]
+        if positions is self.positions:
+            return concat(parts)
         places = self.positions.searchsorted(positions)
         varies = self.positions.take(places, mode="clip") == positions
-        parts = [self.matrix] if self.extra is None else [self.matrix, self.extra]
         points = concat([take_columns(part, places[varies]) for part in parts])
-        if varies.all():
+        if points.shape[1] == len(positions):
             return points
         shape = (points.shape[0], len(positions))
         full = namespace(points).full(shape, np.nan, dtype=points.dtype, device=points.device)

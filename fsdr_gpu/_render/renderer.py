@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._backend.cells import blend_pieces
 from fsdr_gpu._backend.devices import Array, Device
@@ -21,7 +23,7 @@ class BlockRenderer:
         self._blocks = blocks
         self._interpolators: list[list[Interpolator]] = [[] for _ in blocks]
         for group, kinds in zip(geometry.columns, geometry.kinds, strict=True):
-            if kinds.is_blended.any():
+            if np.count_nonzero(kinds.is_blended):
                 interpolator = Interpolator.of(group, kinds, blocks[group.block], points, device)
                 self._interpolators[group.block].append(interpolator)
         self._cell_bytes = 4 if geometry.is_single else 8

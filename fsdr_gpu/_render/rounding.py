@@ -6,11 +6,12 @@ import numpy as np
 
 from fsdr_gpu._backend.cells import fill_nan
 from fsdr_gpu._backend.devices import Array, DType, HostArray, dtype_kind, move, namespace
+from fsdr_gpu._backend.indexing import take_columns
 from fsdr_gpu._features.columns import Columns, wrapped
 from fsdr_gpu._features.kinds import Kinds
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rounding:
     """Bounds for each column that is rounded, and NaN for the others."""
 
@@ -23,7 +24,7 @@ class Rounding:
         cls, group: Columns, kinds: Kinds, chosen: HostArray, dtype: DType, extrapolates: bool
     ) -> "Rounding | None":
         """For the columns of `group` at the places `chosen`. None if none of them is rounded."""
-        if not kinds.is_rounded.any():
+        if kinds.is_rounded is None:
             return None
         bounds = np.array([group.survey.low, group.survey.high])
         if extrapolates and group.integer_limits is None:
@@ -32,15 +33,15 @@ class Rounding:
             origin = group.origin or [0] * len(group.places)
             exact = [[limit - start for start in origin] for limit in group.integer_limits]
             bounds = np.array(exact, dtype=np.float64).clip(-(2.0**63), 2.0**63)
-        bounds = bounds.astype(dtype)
+        bounds = bounds.astype(dtype, copy=False)
         if group.origin is not None or (extrapolates and group.integer_limits is not None):
             # Past the last exact integer a bound may have been rounded outward.
             is_inexact = np.abs(bounds) >= 2 / np.finfo(dtype).eps
             bounds = np.where(is_inexact, np.nextafter(bounds, 0), bounds)
-        bounds[:, ~kinds.is_rounded] = np.nan
-        is_partial = bool((kinds.is_blended & ~kinds.is_rounded).any())
+        lowest, highest = take_columns(np.where(kinds.is_rounded, bounds, np.nan), chosen)
+        is_partial = bool(np.count_nonzero(kinds.is_rounded) < np.count_nonzero(kinds.is_blended))
         has_floor = extrapolates or group.origin is not None
-        return cls(bounds[1, chosen], bounds[0, chosen] if has_floor else None, is_partial)
+        return cls(highest, lowest if has_floor else None, is_partial)
 
     def apply(self, values: Array, draws: Array) -> Array:
         """Round up with odds equal to the fractional part, which adds no bias.

@@ -17,7 +17,7 @@ from fsdr_gpu._backend.cells import fill_nan
 from fsdr_gpu._backend.devices import Array, namespace, total_memory
 from fsdr_gpu._backend.estimators import cluster_labels, cuml_kmeans
 from fsdr_gpu._backend.indexing import all_but, put_columns, take
-from fsdr_gpu._backend.random import Stream
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._base.classwise import ClasswiseSampler
 from fsdr_gpu._core.parameters import (
@@ -162,8 +162,8 @@ class _TriangleFit(ClassFit):
         self.extra_points = geometry.within_range(centres) if geometry.needs_clipping else centres
         self.dropped = all_but(roles.n_rows, roles.kept) if drop_noise else None
 
-    def planner(self, n_rows: int, stream: Stream) -> TrianglePlanner:
-        return find_partners(self.roles, n_rows, stream, extrapolate=self.extrapolates)
+    def planner(self, n_rows: int, seed: Seed) -> TrianglePlanner:
+        return find_partners(self.roles, n_rows, seed, extrapolate=self.extrapolates)
 
     def report(self, input_rows: Callable[[Array], Array]) -> ClassModel:
         roles, clusters = self.roles, self.roles.clusters
