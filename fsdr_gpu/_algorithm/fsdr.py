@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from fsdr_gpu._algorithm.boundary import boundary_mask
 from fsdr_gpu._algorithm.clusters import Clusters, Labelling
-from fsdr_gpu._algorithm.moments import Moments
+from fsdr_gpu._algorithm.distant_groups import MOST_BOUNDARY_SHARE, distant_rows
+from fsdr_gpu._algorithm.moments import Moments, typical_row
 from fsdr_gpu._algorithm.noise import distances_to_mean, split_at_fence
 from fsdr_gpu._algorithm.subgroups import Cores
 from fsdr_gpu._backend.cells import fill_nan
@@ -57,28 +58,59 @@ class RowRoles:
     offsets: Offsets  # of each row from its centre, in the units of distance
 
 
+@dataclass
+class _Boundary:
+    """The kept rows, and which of them are on the boundary."""
+
+    kept: Array
+    is_boundary: Array
+    ordinary: Array  # the free cells of the rows that the boundary test ran on
+    moments: Moments  # of those
+    stands_out: Array  # the result of that test
+
+    @classmethod
+    def of(cls, cells: ClassCells, ordinary: Array, exempt: list[Array], k: float) -> "_Boundary":
+        free = take(cells.free, ordinary)
+        moments = Moments.of(free, has_gaps=cells.has_gaps)
+        stands_out = boundary_mask(moments, std_factor=k)
+        if not exempt:
+            return cls(ordinary, stands_out, free, moments, stands_out)
+        return cls(
+            *_admit(exempt, ordinary, stands_out, cells.free.shape[0]), free, moments, stands_out
+        )
+
+
 def assign_roles(cells: ClassCells, cluster: Clustering, settings: Settings) -> RowRoles:
     """Filter the noise, find the boundary, and cluster."""
     ordinary, exempt, scale = _filter_noise(cells, settings)
-    free = take(cells.free, ordinary)
-    kept, moments = ordinary, Moments.of(free, has_gaps=cells.has_gaps)
-    is_boundary = boundary_mask(moments, std_factor=settings.std_factor)
-    if exempt:
-        kept, is_boundary = _admit(exempt, ordinary, is_boundary, cells.free.shape[0])
-        free = take(cells.free, kept)
+    boundary = _Boundary.of(cells, ordinary, exempt, settings.std_factor)
+    kept, moments, free_scale = boundary.kept, boundary.moments, scale
+    free = take(cells.free, kept) if exempt else boundary.ordinary
     typical = moments.mean if cells.has_gaps else None
 
     # From here on a copied cell keeps its value.
     has_copies = cells.free is not cells.values
     X = take(cells.values, kept) if has_copies else free
-    if exempt or has_copies:
-        moments = Moments.of(X, has_gaps=cells.has_missing)
+    if cells.has_missing and (exempt or has_copies):
+        moments = Moments.of(X, has_gaps=True)
     if settings.standardize and has_copies:
         scale = Moments.of(cells.values, has_gaps=cells.has_missing).unit_scale()
     mean = moments.mean if cells.has_missing else None
     filled = X if mean is None else fill_nan(X, mean)
-    centred = moments.deviations if scale is None else moments.deviations * scale
-    clusters = Clusters.of(cluster(filled, centred, scale is not None), centred, is_boundary)
+    centred = filled - typical_row(filled) if exempt or has_copies else moments.deviations
+    centred = centred if scale is None else centred * scale
+    labelling = cluster(filled, centred, scale is not None)
+    clusters = Clusters.of(labelling, centred, boundary.is_boundary)
+
+    # This waits for the clusters because they bring the count of boundary rows to the host.
+    if not settings.literal and clusters.anchors.shape[0] < MOST_BOUNDARY_SHARE * kept.shape[0]:
+        is_distant = distant_rows(
+            boundary.ordinary, boundary.stands_out, cells.has_gaps, free_scale
+        )
+        if is_distant is not None:
+            ordinary, exempt = ordinary[~is_distant], [*exempt, ordinary[is_distant]]
+            boundary = _Boundary.of(cells, ordinary, exempt, settings.std_factor)
+            clusters = Clusters.of(labelling, centred, boundary.is_boundary)
 
     free_centres = clusters.means(free, typical)
     centres = clusters.means(X, mean) if has_copies else free_centres

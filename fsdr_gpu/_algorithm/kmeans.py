@@ -36,7 +36,8 @@ def kmeans(X: Array, n_clusters: int, stream: Stream) -> Array:
     else:
         training = take(X, xp.argsort(stream.uniform(n_rows, xp.float32), stable=False))
     centres, half_norms = _spread_seeds(training[:n_seeding, :], n_clusters)
-    for _ in range(LLOYD_STEPS):
+    # With so few rows that each was a candidate seed, a further step moves next to nothing.
+    for _ in range(LLOYD_STEPS if n_rows > n_seeding else 1):
         labels = nearest_centre(training, centres, half_norms)
         centres, half_norms = centres_of(training, labels, n_clusters)
     return nearest_centre(X, centres, half_norms)

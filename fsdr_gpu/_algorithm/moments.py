@@ -33,7 +33,7 @@ class Moments:
         values is exact there, so only what is left is summed.
         """
         if not has_gaps:
-            pivot = _typical_row(X)
+            pivot = typical_row(X)
             residuals = X - pivot
             rest = reduce_columns("sum", residuals)
             return cls(_centred(residuals, rest, X.shape[0], None), None, X.shape[0], pivot, rest)
@@ -68,7 +68,7 @@ def with_means(X: Array) -> Array:
     return fill_nan(X, Moments.of(X, has_gaps=True).mean)
 
 
-def _typical_row(X: Array) -> Array:
+def typical_row(X: Array) -> Array:
     """Each column's median over three rows, so that one outlier cannot become the pivot."""
     if isinstance(X, SparseRows):
         X = X[np.array([0, X.shape[0] // 2, X.shape[0] - 1])].toarray()

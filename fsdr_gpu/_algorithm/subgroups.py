@@ -21,6 +21,11 @@ SEPARATION, REACH = 3, 0.5
 SAMPLED_ROWS, TRIED_ONE_IN = 512, 3
 
 
+def least_group(m: int, n_sampled: int) -> int:
+    """g, as a count of rows in a sample of the class."""
+    return math.ceil(max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m)
+
+
 @dataclass
 class Cores:
     """The farthest rows of a sample, and which of them are cores.
@@ -51,7 +56,7 @@ class Cores:
         (n_near,) = _count_near(
             products[:n_far, :], norms[:n_far], is_far[:n_far], own_norms, nearest_kept
         )
-        least = math.ceil(max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m)
+        least = least_group(m, n_sampled)
         return cls(candidates, own_norms, nearest_kept, _is_core(n_near, is_far[tried], least))
 
     def members(self, rows: Array, far: Array) -> Array:

@@ -12,8 +12,6 @@ from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.host_calls import infinite_triangle
 from fsdr_gpu._backend.threads import in_pool
 
-# NumPy broadcasts a value along a row of fewer cells than this more slowly than it repeats it.
-NARROW_ROW = 64
 TRIANGLE_SIZE = 128
 _ONE_OR_NAN = {dtype: np.array([1, np.nan], dtype) for dtype in (np.float32, np.float64)}
 
@@ -63,13 +61,6 @@ def above_diagonal(matrix: Array, first_column: int) -> Array:
         return matrix
     is_above = arange(n_rows, matrix)[:, None] < arange(width, matrix) + first_column
     return xp.where(is_above, matrix, xp.inf)
-
-
-def along_rows(values: Array, matrix: Array) -> Array:
-    """One value for each row of `matrix`, in the form that combines with it fastest."""
-    if on_host(matrix) and matrix.shape[1] < NARROW_ROW:
-        return values.repeat(matrix.shape[1]).reshape(matrix.shape)
-    return values[:, None]
 
 
 def lerp(start: Array, end: Array, fraction: Array, out: Array | None = None) -> Array:

@@ -47,7 +47,9 @@ def map_pieces(
 def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
     """Run independent jobs that fill `outs`: in threads if those are on the host, and large."""
     # Small jobs spend their time in Python, where threads only wait for each other.
-    if sum(math.prod(out.shape) for out in outs) >= MIN_THREADED_CELLS * len(jobs) > 0:
+    if len(jobs) > 2 and sum(math.prod(out.shape) for out in outs) >= MIN_THREADED_CELLS * len(
+        jobs
+    ):
         map_pieces(operator.call, jobs, outs[0])
         return
     for job in jobs:

@@ -89,9 +89,9 @@ class Labels:
 
 def _common(codes: Array, quarter: int) -> Array:
     """The label that at least two of three rows have, if any, as a vector of one."""
-    row = arange(1, codes) + quarter
-    agree = take(codes, row) == take(codes, 2 * row)
-    return take(codes, namespace(row).where(agree, row, 3 * row))
+    xp = namespace(codes)
+    agree = xp.astype(codes[quarter] == codes[2 * quarter], xp.int64)
+    return take(codes, arange(1, codes) + (3 - 2 * agree) * quarter)
 
 
 @fused

@@ -43,7 +43,7 @@ class Kinds:
         is_blended, is_common = survey.varies, survey.n_holding >= least
         is_whole = survey.n_fractional == (-1 if rules.literal else 0)
         is_pair = None
-        if np.count_nonzero(survey.n_between) < len(is_blended):
+        if np.count_nonzero(survey.has_no_middle):
             is_pair = _is_pair(group, rules)
             is_ruled = is_blended & ~is_pair
             is_common &= is_ruled
@@ -67,7 +67,7 @@ def _is_pair(group: Columns, rules: Rules) -> HostArray:
     is_pair = (survey.low == zero) & (survey.high == zero + 1)
     if not rules.literal:
         is_pair |= np.maximum(survey.n_holding[0], survey.n_holding[1]) >= LEAST_COMMON
-    return is_pair & (survey.n_between == 0) & survey.varies
+    return is_pair & survey.has_no_middle & survey.varies
 
 
 def _copied_values(group: Columns, is_common: HostArray) -> HostArray:

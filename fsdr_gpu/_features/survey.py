@@ -25,12 +25,12 @@ class Survey:
     varies: HostArray
     has_missing: bool
     n_holding: HostArray  # (3, n_columns): the cells that hold `low`, `high` and zero
-    n_between: HostArray  # the observed cells that hold neither `low` nor `high`
+    has_no_middle: HostArray  # whether it holds no value between `low` and `high`
     n_fractional: HostArray
 
 
 def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
-    """`values` with plain NaNs, and its survey. `zero` stands for 0; None skips the counts."""
+    """`values` with plain NaNs, and its survey. `zero` is None to skip the counts."""
     n_rows, n_screened = values.shape[0], budget(values).screened_rows
     is_screened = n_rows > 2 * n_screened
 
@@ -50,13 +50,15 @@ def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
     counts, varies = np.array(tallies) if tallies else np.zeros((5, 0)), high > low
     if tallies and is_screened:
         # Continuous columns, which the sample shows to be nothing special, are spared a full count.
-        is_special = (counts[:3].max(axis=0) >= TELLING_COUNT) | (counts[3:].min(axis=0) == 0)
+        is_special = counts[:3].max(axis=0) >= TELLING_COUNT
+        is_special |= (counts[3] <= counts[1]) | (counts[4] == 0)
         if len(special := flatnonzero(is_special & varies)):
             zero = zero if isinstance(zero, float) else take_columns(zero, special)
             parts = (take_columns(array, special) for array in (values, *extremes))
             counts[:, special] = fetch(*_tallies(*parts, zero))
     low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
-    return values, Survey(low, high, varies, has_missing, counts[:3], counts[3], counts[4])
+    has_no_middle = counts[3] <= counts[1]
+    return values, Survey(low, high, varies, has_missing, counts[:3], has_no_middle, counts[4])
 
 
 @column_totals("min", "max")
@@ -71,6 +73,5 @@ def _observed_extremes(values: Array) -> tuple[Array, Array]:
 
 @column_totals("sum", "sum", "sum", "sum", "sum")
 def _tallies(values: Array, low: Array, high: Array, zero: Array) -> tuple[Array, ...]:
-    is_low, is_high = values == low, values == high
-    is_between = (values == values) & ~(is_low | is_high)
-    return is_low, is_high, values == zero, is_between, namespace(values).floor(values) < values
+    is_fractional = namespace(values).floor(values) < values
+    return values == low, values == high, values == zero, values > low, is_fractional

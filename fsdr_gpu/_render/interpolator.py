@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Plan
-from fsdr_gpu._backend.cells import along_rows, fill_nan, lerp, write_cells
+from fsdr_gpu._backend.cells import fill_nan, lerp, write_cells
 from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace, widest_float
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import put_columns, take, take_columns
@@ -34,7 +34,7 @@ class Blend:
     steps_with_gaps: tuple[bool, ...]  # whether a step's target can have a gap that matters
 
     @fused
-    def rows(self, plan: Plan, draws: Array | None, out: Array | None = None) -> Array:
+    def rows(self, plan: Plan, draws: Array, out: Array | None = None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
         rows = anchors = take(self.points, plan.anchor)
         is_plain = self.rounding is None and self.cells is None
@@ -42,9 +42,9 @@ class Blend:
             ahead = take(self.points, target)
             ahead = fill_nan(ahead, anchors) if self.steps_with_gaps[number] else ahead
             is_result = is_plain and number == len(plan.steps) - 1
-            rows = lerp(rows, ahead, along_rows(fraction, rows), out if is_result else None)
+            rows = lerp(rows, ahead, fraction[:, None], out if is_result else None)
         if self.rounding is not None:
-            rows = self.rounding.apply(rows, along_rows(draws, rows))
+            rows = self.rounding.apply(rows, draws[:, None])
         return rows if self.cells is None else fill_nan(rows, take(self.cells, plan.anchor))
 
 

@@ -215,7 +215,30 @@ def test_every_container_gives_the_same_rows(hold, literal, seed):
     )
 
 
-def test_with_every_row_an_anchor_a_group_of_over_a_quarter_gets_its_share(rng):
-    rare = rng.normal(size=(300, 2))
-    rare[:90] += 40
-    assert np.mean(made_from(rare, std_factor=0)[:, 0] > 20) == pytest.approx(0.3, abs=0.03)
+@pytest.mark.parametrize("share", [0.26, 0.3, 0.4])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_distant"), [(300, 1, 1), (300, 3, 2), (3000, 4, 4)]
+)
+def test_a_distant_group_of_over_a_quarter_gets_its_share(
+    backend, rng, n_rows, n_features, n_distant, share
+):
+    rare = rng.normal(size=(n_rows, n_features))
+    rare[: int(share * n_rows), :n_distant] += 40
+    new = new_rows(FSDRSMOTE(random_state=0), *with_majority(rare, 4000), backend)
+    assert np.mean(new[:, 0] > 20) == pytest.approx(share, abs=0.05)
+    literal = new_rows(FSDRSMOTE(literal=True, random_state=0), *with_majority(rare, 4000))
+    assert np.mean(literal[:, 0] > 20) > share + 0.15
+
+
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("parameters", [{}, {"standardize": True}, {"iqr_factor": np.inf}])
+def test_distant_groups_on_both_sides_get_their_shares_beside_gaps(rng, hold, parameters):
+    rare = rng.normal(100, 1, (1000, 3))
+    rare[:150] += 40
+    rare[150:300] -= 60
+    rare[rng.random(1000) < 0.2, 1], rare[rng.random(1000) < 0.05, 2] = 0, np.nan
+    X, y = with_majority(rare, 4000)
+    sampler = FSDRSMOTE(random_state=0, **parameters)
+    sampler.fit_resample(hold(X), y)
+    first = X[sampler.provenance_.anchor, 0]
+    assert [np.mean(first > 120), np.mean(first < 70)] == pytest.approx([0.15, 0.15], abs=0.05)
