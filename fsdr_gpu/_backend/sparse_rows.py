@@ -74,21 +74,25 @@ class SparseRows(NDArrayOperatorsMixin):
 
     @classmethod
     def of(cls, matrix: Any) -> "SparseRows":
-        """Wrap a CSR matrix without repeated cells.
+        """Wrap a CSR matrix, whose cells are first put in order and may not repeat.
 
         Columns that are over half full are stored whole. Then no fill is far from its column's
         mean, and sums that add and subtract the fill lose no digits.
         """
+        matrix.sort_indices()
         n_rows, width = matrix.shape
         n_stored = np.bincount(matrix.indices, minlength=width)
-        if len(full := np.flatnonzero((2 * n_stored > n_rows) & (n_stored < n_rows))):
-            cells = matrix.tocoo()
-            rows = np.concatenate([cells.row, np.arange(n_rows).repeat(len(full))])
-            columns = np.concatenate([cells.col, np.tile(full, n_rows)])
-            data = np.concatenate([cells.data, np.zeros(n_rows * len(full), matrix.dtype)])
-            matrix = csr_array((data, (rows, columns)), shape=matrix.shape)
         pattern = Pattern(matrix.indices.astype(np.intp), matrix.indptr.astype(np.intp), width)
-        return cls(matrix.data, np.zeros(width, matrix.dtype), pattern)
+        data = matrix.data
+        if len(full := np.flatnonzero((2 * n_stored > n_rows) & (n_stored < n_rows))):
+            keys = np.append(pattern.rows * width + pattern.columns, n_rows * width)
+            wanted = (np.arange(n_rows)[:, None] * width + full).ravel()
+            is_new = keys.take(places := keys.searchsorted(wanted)) != wanted
+            places, added = places[is_new], wanted[is_new]
+            row_starts = pattern.row_starts + added.searchsorted(np.arange(n_rows + 1) * width)
+            pattern = Pattern(np.insert(pattern.columns, places, added % width), row_starts, width)
+            data = np.insert(data, places, 0)
+        return cls(data, np.zeros(width, matrix.dtype), pattern)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
         """`out` is ignored, so `X -= mean` leaves other references to X as they were."""
@@ -130,7 +134,7 @@ class SparseRows(NDArrayOperatorsMixin):
         """Each column's sum, minimum or maximum."""
         columns, n_unstored = self.pattern.columns, self.pattern.n_unstored
         if ufunc is np.add:
-            sums = sums_by(columns, self.data, self.shape[1]) + n_unstored * self._used_fill()
+            sums = sums_by(columns, self.data, self.shape[1]) + n_unstored * self._used_fill
             return sums.astype(self.dtype if self.dtype.kind == "f" else np.int64)
         totals = np.empty_like(self.fill)
         totals[columns] = self.data
@@ -182,9 +186,10 @@ class SparseRows(NDArrayOperatorsMixin):
     def _split(self) -> tuple[Cells, Cells]:
         """Stored values and a row that add up to the matrix. Flags become numbers."""
         dtype = self.dtype if self.dtype.kind == "f" else np.float64
-        data, fill = self.data.astype(dtype, copy=False), self._used_fill().astype(dtype)
+        data, fill = self.data.astype(dtype, copy=False), self._used_fill.astype(dtype)
         return data - fill.take(self.pattern.columns) if fill.any() else data, fill
 
+    @cached_property
     def _used_fill(self) -> Cells:
         return np.where(self.pattern.n_unstored > 0, self.fill, self.dtype.type(0))
 

@@ -90,8 +90,8 @@ class Labels:
 def _common(codes: Array, quarter: int) -> Array:
     """The label that at least two of three rows have, if any, as a vector of one."""
     xp = namespace(codes)
-    agree = xp.astype(codes[quarter] == codes[2 * quarter], xp.int64)
-    return take(codes, arange(1, codes) + (3 - 2 * agree) * quarter)
+    differ = xp.astype(codes[quarter, None] != codes[2 * quarter, None], xp.int64)
+    return take(codes, differ * (2 * quarter) + quarter)
 
 
 @fused

@@ -72,10 +72,7 @@ class SparseTable(Table):
             return addition.parents.matrix[anchors]
         if not rows.data.all():
             rows.eliminate_zeros()
-        index_dtype = np.promote_types(self.matrix.indices.dtype, np.int32)
-        columns = addition.blocks[0].positions.astype(index_dtype).take(rows.indices)
-        shape = rows.shape[0], self.n_columns
-        return scipy.sparse.csr_array((rows.data, columns, rows.indptr), shape=shape)
+        return rows
 
     def _refuse_oversized(self, additions: Sequence[Addition]) -> None:
         """New rows can be denser than the table's, so where that could matter, try a few."""

@@ -130,7 +130,7 @@ class Addition(ABC):
         """Write a piece's finished cells into one matrix per block, and return its anchors."""
 
     def sparse_rows(self, piece: slice) -> tuple[Any, Array]:
-        """For a sparse table: a piece in its block's columns, and its anchors.
+        """For a sparse table: a piece and its anchors.
 
         The piece is a CSR matrix, or None if its rows are just their anchors.
         """

@@ -9,6 +9,7 @@ from fsdr_gpu._backend.cells import at_least, at_most
 from fsdr_gpu._backend.devices import Array, HostArray, namespace
 from fsdr_gpu._backend.indexing import flatnonzero, spread_sample, take, take_columns
 from fsdr_gpu._backend.reductions import column_totals
+from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.transfers import fetch
 
 # A value that a tenth of all rows hold is seen less often than this in a sample of 256 rows with
@@ -32,7 +33,7 @@ class Survey:
 def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
     """`values` with plain NaNs, and its survey. `zero` is None to skip the counts."""
     n_rows, n_screened = values.shape[0], budget(values).screened_rows
-    is_screened = n_rows > 2 * n_screened
+    is_screened = n_rows > 2 * n_screened and not isinstance(values, SparseRows)
 
     def measure(extremes: list[Array]) -> list[HostArray]:
         if zero is None:

@@ -41,7 +41,11 @@ class Renderer:
         rounds = any(kinds.is_rounded is not None for kinds in geometry.kinds)
         cells: BlockRenderer | SparseRenderer | None
         if isinstance(parents, SparseTable):
-            cells = None if only_copies else SparseRenderer(blocks[0], geometry, points)
+            cells = (
+                None
+                if only_copies
+                else SparseRenderer(blocks[0], geometry, points, parents.n_columns)
+            )
         else:
             cells = BlockRenderer(blocks, geometry, points, device)
         dtype = namespace(device).float32 if geometry.is_single else widest_float(device)

@@ -43,6 +43,11 @@ class Rounding:
         has_floor = extrapolates or group.origin is not None
         return cls(highest, lowest if has_floor else None, is_partial)
 
+    def of_columns(self, places: HostArray) -> "Rounding":
+        """The bounds at some of its places."""
+        lowest = None if self.lowest is None else self.lowest.take(places)
+        return Rounding(self.highest.take(places), lowest, self.is_partial)
+
     def apply(self, values: Array, draws: Array) -> Array:
         """Round up with odds equal to the fractional part, which adds no bias.
 

@@ -4,30 +4,60 @@ Many new rows share their parents. So the parents' cells are first lined up once
 set of parents, and each new row then blends a copy of those runs.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._backend.cells import blend_pieces, fill_nan, lerp
 from fsdr_gpu._backend.devices import Array, HostArray
-from fsdr_gpu._backend.sparse_rows import SparseRows, row_cells
+from fsdr_gpu._backend.indexing import concat
+from fsdr_gpu._backend.sparse_rows import row_cells
 from fsdr_gpu._containers.table import Block
 from fsdr_gpu._features.geometry import ClassGeometry
 from fsdr_gpu._render.points import Points
 from fsdr_gpu._render.rounding import Rounding, offsets_from, to_dtype
+from fsdr_gpu._render.sparse_points import SparsePoints
+
+# Parents are lined up once for all their rows only if the average set has this many.
+LEAST_SHARING = 1.5
+
+
+@dataclass
+class _Runs:
+    """A run of cells for each row to be made, or for each set of parents."""
+
+    row_starts: HostArray
+    lengths: HostArray
+    positions: HostArray  # each cell's column of the table
+    values: list[HostArray]  # of each parent, with the anchor's in every gap
+    # If cells are rounded or cast: the gap flags, the anchor's cells and the block's columns.
+    exact: list[HostArray]
+
+    def take(self, sets: HostArray) -> "_Runs":
+        cells, row_starts = row_cells(self.row_starts, sets)
+        values, exact = (
+            [part.take(cells) for part in parts] for parts in (self.values, self.exact)
+        )
+        return _Runs(row_starts, self.lengths.take(sets), self.positions.take(cells), values, exact)
 
 
 class SparseRenderer:
-    """One sparse class's rows, ready to be blended. Columns are those of its only block."""
+    """One sparse class's rows, ready to be blended."""
 
-    def __init__(self, block: Block, geometry: ClassGeometry, points: Points) -> None:
+    def __init__(
+        self, block: Block, geometry: ClassGeometry, points: Points, n_columns: int
+    ) -> None:
         (self._group,), (kinds,) = geometry.columns, geometry.kinds
         group, self._dtype = self._group, points.matrix.dtype
-        self._cells = _as_csr(block.cells)
-        width = self._cells.shape[1]
+        width, self._n_columns, self._row_cells = (
+            len(block.positions),
+            n_columns,
+            geometry.row_cells(),
+        )
+        self._positions = block.positions.astype(np.int32 if n_columns < 2**31 else np.int64)
         varying = block.positions.searchsorted(points.positions)
 
         def spread(values: HostArray, places: HostArray, default: Any) -> HostArray:
@@ -35,21 +65,10 @@ class SparseRenderer:
             in_block[places] = values
             return in_block
 
-        # What an unstored cell of the points is: a gap, or else a zero that is blended.
-        zero = spread(group.zero(), group.places, 0)[varying]
-        self._unstored = spread(
-            geometry.free(zero[None, :].astype(self._dtype))[0], varying, np.nan
-        )
+        zero = spread(group.zero(), group.places, 0)[varying].astype(self._dtype)
+        unstored = spread(geometry.free(zero[None, :])[0], varying, np.nan)
         parts = [part for part in (points.matrix, points.extra) if part is not None]
-        stored = vstack([_unlike(part, self._unstored[varying]) for part in parts], format="csr")
-        shape, columns = (stored.shape[0], width), varying[stored.indices]
-        self._values = np.concatenate([[np.nan], stored.data], dtype=self._dtype)
-        self._places = csr_array((np.arange(1, stored.nnz + 1), columns, stored.indptr), shape)
-        # The cells of each point that make a new row store a cell where its anchor has none.
-        self._additions = None
-        if (adds := ~np.isnan(self._unstored)[columns]).any():
-            self._additions = csr_array((adds, columns, stored.indptr), shape, copy=True)
-            self._additions.eliminate_zeros()
+        self._points = SparsePoints(block.cells, parts, varying, unstored)
 
         every = np.arange(len(group.places))
         self._rounding = Rounding.of(group, kinds, every, self._dtype, points.extrapolates)
@@ -58,62 +77,49 @@ class SparseRenderer:
         self._in_group = spread(every, group.places, 0)
 
     def rows(self, plan: Plan, draws: Array | None) -> Any:
-        """The planned rows as a CSR matrix, which may store zeros."""
-        sets, parents = _distinct([plan.anchor, *(target for target, _ in plan.steps)])
-        pattern, originals = self._pattern(parents)
-        owners = np.arange(len(parents[0])).repeat(np.diff(pattern.indptr))
-        start, *ends = (self._look_up(points[owners], pattern.indices) for points in parents)
-        is_gap = np.isnan(start)
+        """The planned rows as a CSR matrix in the table's columns, which may store zeros."""
+        parents = [plan.anchor, *(target for target, _ in plan.steps)]
+        sets, distinct = _distinct(parents)
+        shared = self._runs(distinct) if len(distinct[0]) * LEAST_SHARING <= len(sets) else None
+        lengths, columns, values = [], [], []
+        for rows in blend_pieces(len(sets), 8 * self._row_cells, sets):
+            runs = shared.take(sets[rows]) if shared else self._runs([p[rows] for p in parents])
+            lengths.append(runs.lengths)
+            columns.append(runs.positions)
+            values.append(
+                self._blend(runs, plan.part(rows), None if draws is None else draws[rows])
+            )
+        row_starts = np.concatenate([[0], *lengths]).cumsum()
+        dtype = np.result_type(self._positions, np.min_scalar_type(-row_starts[-1] - 1))
+        stored = concat(values), concat(columns), row_starts.astype(dtype)
+        return csr_array(stored, shape=(len(sets), self._n_columns))
+
+    def _runs(self, parents: list[HostArray]) -> _Runs:
+        lined = self._points.line_up(parents[0], parents[1:])
+        (start, *ends), originals = lined.values, lined.originals
+        is_plain = self._rounding is None and originals.dtype == self._dtype
+        exact = [] if is_plain else [np.isnan(start), originals, lined.columns]
         # Adding 0 * start makes each end a gap where the start is one.
-        ends = [end + 0 * start for end in ends]
+        gaps = 0 * start
         start = fill_nan(start, originals if originals.dtype == self._dtype else 0.0)
-        ends = [fill_nan(end, start) for end in ends]
+        values = [start, *(fill_nan(np.add(end, gaps, out=end), start) for end in ends)]
+        positions = self._positions.take(lined.columns)
+        return _Runs(lined.row_starts, np.diff(lined.row_starts), positions, values, exact)
 
-        lengths = np.diff(pattern.indptr).take(sets)
-        row_starts = np.concatenate([[0], lengths.cumsum()])
-        n_cells = int(row_starts[-1])
-        columns, values = (
-            np.empty(n_cells, pattern.indices.dtype),
-            np.empty(n_cells, originals.dtype),
+    def _blend(self, runs: _Runs, plan: Plan, draws: Array | None) -> HostArray:
+        new, *ends = runs.values
+        for end, (_, fraction) in zip(ends, plan.steps, strict=True):
+            new = lerp(new, end, fraction.repeat(runs.lengths))
+        if not runs.exact:
+            return new
+        is_gap, originals, columns = runs.exact
+        if self._rounding is not None and draws is not None:
+            rounding = self._rounding.of_columns(self._in_group.take(columns))
+            new = rounding.apply(new, draws.repeat(runs.lengths))
+        origin = None if self._origin is None else self._origin.take(columns)
+        return np.where(
+            is_gap, originals, to_dtype(fill_nan(new, 0.0), originals, self._group, origin)
         )
-        for rows in blend_pieces(len(sets), 8 * n_cells // len(sets), values):
-            cells, _ = row_cells(pattern.indptr, sets[rows])
-            span = slice(row_starts[rows.start], row_starts[rows.stop])
-            columns[span], new = pattern.indices.take(cells), start.take(cells)
-            for end, (_, fraction) in zip(ends, plan.steps, strict=True):
-                new = lerp(new, end.take(cells), fraction[rows].repeat(lengths[rows]))
-            if self._rounding is not None and draws is not None:
-                rounding = self._rounding_of(columns[span])
-                new = rounding.apply(new, draws[rows].repeat(lengths[rows]))
-            if self._rounding is not None or originals.dtype != self._dtype:
-                origin = None if self._origin is None else self._origin.take(columns[span])
-                new = to_dtype(fill_nan(new, 0.0), originals, self._group, origin)
-                new = np.where(is_gap.take(cells), originals.take(cells), new)
-            values[span] = new
-        row_starts = row_starts.astype(np.result_type(columns, np.min_scalar_type(-n_cells - 1)))
-        return csr_array((values, columns, row_starts), shape=(len(sets), pattern.shape[1]))
-
-    def _pattern(self, parents: list[HostArray]) -> tuple[Any, HostArray]:
-        """The cells that each set of parents' new rows store, and the anchor's values in them."""
-        anchors = self._cells[parents[0]]
-        if self._additions is None:
-            return anchors, anchors.data
-        stored = (np.ones(anchors.nnz, bool), anchors.indices, anchors.indptr)
-        pattern = sum((self._additions[p] for p in parents[1:]), csr_array(stored, anchors.shape))
-        return pattern, _cells_at(anchors, pattern.tocoo().row, pattern.indices)
-
-    def _look_up(self, points: HostArray, columns: HostArray) -> HostArray:
-        places = _cells_at(self._places, points, columns)
-        values = self._values.take(places)
-        if self._additions is None and np.isnan(self._unstored).all():
-            return values
-        return np.where(places > 0, values, self._unstored.take(columns))
-
-    def _rounding_of(self, columns: HostArray) -> Rounding:
-        assert self._rounding is not None
-        places, lowest = self._in_group.take(columns), self._rounding.lowest
-        lowest = None if lowest is None else lowest.take(places)
-        return replace(self._rounding, highest=self._rounding.highest.take(places), lowest=lowest)
 
 
 def _distinct(parents: list[HostArray]) -> tuple[HostArray, list[HostArray]]:
@@ -124,21 +130,3 @@ def _distinct(parents: list[HostArray]) -> tuple[HostArray, list[HostArray]]:
     example = np.zeros(sets.max() + 1, np.intp)
     example[sets] = np.arange(len(sets))
     return sets, [each[example] for each in parents]
-
-
-def _cells_at(matrix: Any, rows: HostArray, columns: HostArray) -> HostArray:
-    return matrix[rows, columns] if len(rows) else matrix.data[:0]
-
-
-def _as_csr(cells: Array) -> Any:
-    matrix = cells.pattern.holding(cells.data) if isinstance(cells, SparseRows) else cells
-    return csr_array(matrix)
-
-
-def _unlike(points: Array, unstored: HostArray) -> Any:
-    """A CSR matrix that stores at least the cells that differ from their column's `unstored`."""
-    if isinstance(points, SparseRows):
-        return points.pattern.holding(points.data)
-    rows, columns = ((points != unstored) & ~(np.isnan(points) & np.isnan(unstored))).nonzero()
-    starts = rows.searchsorted(np.arange(len(points) + 1))
-    return csr_array((points[rows, columns], columns, starts), shape=points.shape)
