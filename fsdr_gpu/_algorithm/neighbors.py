@@ -98,7 +98,7 @@ def _ask_tree(
 def without_self(found: Array, queries: Array, k: int) -> Array:
     """Among duplicates a row need not be its own first hit, nor a hit at all."""
     xp, places = namespace(found), arange(k, found)
-    is_self = xp.astype(found == queries[:, None], xp.int64)
-    own_place = xp.where(xp.max(is_self, axis=1) > 0, xp.argmax(is_self, axis=1), k)
+    is_skipped = (found == queries[:, None]) | (arange(k + 1, found) == k)
+    own_place = xp.argmax(xp.astype(is_skipped, xp.int32), axis=1)
     columns = places + xp.astype(places >= own_place[:, None], xp.int64)
     return take_along_rows(found, columns)

@@ -58,7 +58,7 @@ class Budget:
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
     search_jobs: int  # the least that a neighbour search is cut into,
-    min_job_queries: int  # unless that leaves a job fewer queries than this
+    min_job_cells: int  # unless that leaves a job fewer distances than this
 
 
 HOST = Budget(
@@ -75,7 +75,7 @@ HOST = Budget(
     distance_cells=2**21,
     distance_width=2**14,
     search_jobs=4,
-    min_job_queries=128,
+    min_job_cells=2**17,
 )
 DEVICE = Budget(
     temporary_cells=2**26,
@@ -91,7 +91,7 @@ DEVICE = Budget(
     distance_cells=2**27,
     distance_width=2**17,
     search_jobs=1,
-    min_job_queries=1,
+    min_job_cells=1,
 )
 
 

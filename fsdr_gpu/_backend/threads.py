@@ -23,7 +23,7 @@ LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 
 class _ThisThread(threading.local):
-    pool_size = 0  # of our pool that this thread belongs to, if any
+    pool_size = 0  # how many threads share the work that this one is doing
 
 
 _this_thread = _ThisThread()
@@ -33,15 +33,38 @@ def map_pieces(
     work: Callable[[Item], Result], pieces: Sequence[Item], device: Device
 ) -> list[Result]:
     """Apply `work` to each piece, in threads if `device` is the host. Nested calls run inline."""
-    is_shared = len(pieces) > 2 and on_host(device) and not _this_thread.pool_size
+    is_shared = len(pieces) > 1 and on_host(device) and not _this_thread.pool_size
     n_threads = thread_count() if is_shared else 1
     if n_threads == 1:
         return [work(piece) for piece in pieces]
     try:
-        return list(_pool(n_threads, os.getpid()).map(work, pieces))
+        return _share(work, pieces, n_threads)
     except KeyboardInterrupt:
         _pool.cache_clear()  # the interrupt may have left one of the pool's locks taken
         raise
+    finally:
+        _this_thread.pool_size = 0
+
+
+def _share(work: Callable[[Item], Result], pieces: Sequence[Item], n_threads: int) -> list[Result]:
+    """The caller works too, so short work is done before the pool's threads have woken."""
+    waiting, results = iter(list(enumerate(pieces))), {}
+
+    def take_pieces() -> None:
+        try:
+            for number, piece in waiting:
+                results[number] = work(piece)
+        finally:
+            list(waiting)  # after an error, this leaves the other threads nothing to take
+
+    pool = _pool(n_threads, os.getpid())
+    helpers = [pool.submit(take_pieces) for _ in range(min(n_threads, len(pieces)) - 1)]
+    _this_thread.pool_size = n_threads
+    take_pieces()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[number] for number in range(len(pieces))]
 
 
 def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
@@ -67,7 +90,7 @@ def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
 
 
 def in_pool() -> bool:
-    """Whether this thread is one of the pool's."""
+    """Whether this thread shares its work with others."""
     return bool(_this_thread.pool_size)
 
 
@@ -100,7 +123,7 @@ def _stated_limit() -> int:
 @cache
 def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
     """Starting threads costs as much as a small call. A forked `process` needs its own."""
-    return ThreadPoolExecutor(n_threads, "fsdr_gpu", _join_pool, (n_threads,))
+    return ThreadPoolExecutor(n_threads - 1, "fsdr_gpu", _join_pool, (n_threads,))
 
 
 def _join_pool(n_threads: int) -> None:

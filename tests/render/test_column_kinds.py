@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fsdr_gpu import FSDRSMOTE, SMOTE, BorderlineSMOTE
@@ -158,13 +159,17 @@ def test_values_whose_squares_leave_float64_are_refused(scale):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_missing_value_of_r_is_a_nan_like_any_other(rng):
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_missing_value_of_r_is_a_nan_like_any_other(rng, is_sparse):
     X, y = blobs()
     X[rng.random(X.shape) < 0.2] = np.nan
     from_r = X.copy()
     from_r.view(np.uint64)[np.isnan(X)] = 0x7FF00000000007A2
     sampler = FSDRSMOTE(random_state=0)
-    assert_array_equal(new_rows(sampler, from_r, y), new_rows(sampler, X, y))
+    with np.errstate(invalid="ignore"):
+        held = scipy.sparse.csr_array(from_r) if is_sparse else from_r
+    out = sampler.fit_resample(held, y)[0]
+    assert_array_equal(out.toarray() if is_sparse else out, sampler.fit_resample(X, y)[0])
 
 
 def test_floats_with_more_digits_than_float64_stay_in_range(rng):

@@ -117,7 +117,8 @@ class Products:
         sizes, n_queries = budget(queries), queries.shape[0]
         query_cells = n_copies * max(self._spans[0].stop, self._targets.shape[1])
         height = sizes.distance_cells // query_cells
-        height = min(height, max(math.ceil(n_queries / sizes.search_jobs), sizes.min_job_queries))
+        n_jobs = min(sizes.search_jobs, n_queries * self._points.n_rows // sizes.min_job_cells)
+        height = min(height, math.ceil(n_queries / max(n_jobs, 1)))
         values, rows = zip(*map_pieces(search, slices(n_queries, height), queries), strict=True)
         return concat(values), concat(rows)
 
