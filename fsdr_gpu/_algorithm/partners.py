@@ -23,8 +23,8 @@ from fsdr_gpu._backend.random import Seed, Stream
 from fsdr_gpu._backend.threads import map_pieces
 from fsdr_gpu._backend.transfers import move_all
 
-MAX_TILE_HEIGHT = 64
-WINDOW_GROWTH = 8
+# A tile has at most a quarter as many anchors as its window has candidates, within these bounds.
+TILE_HEIGHTS = (64, 256)
 CANDIDATES_PER_DRAW = 2
 # A row exactly as far away as the centre is no partner; rounding must not decide.
 ROUNDING_ULPS = 64
@@ -99,7 +99,7 @@ def _test_windows(roles: RowRoles, n_draws: int, stream: Stream) -> _Found:
         if not ((n_waiting > 0) & ~(is_covered := _covers(window, clusters.sizes))).any():
             break
         waiting, n_waiting = _still_waiting(roles, count[:n_anchors], is_covered)
-        window *= WINDOW_GROWTH
+        window *= budget(anchors).window_growth
     return concat(pool), start[:n_anchors], count[:n_anchors], capacity
 
 
@@ -146,7 +146,8 @@ def _lay_tiles(
     A batch has a row for each field of `_Tiles`.
     """
     # Tiles as tall as the average cluster needs waste little on padding.
-    tallest = min(int(n_waiting.sum()) // int(np.count_nonzero(n_waiting)) + 1, MAX_TILE_HEIGHT)
+    average = int(n_waiting.sum()) // int(np.count_nonzero(n_waiting)) + 1
+    tallest = min(average, max(window // 4, TILE_HEIGHTS[0]), TILE_HEIGHTS[1])
     widths = np.where(_covers(window, sizes), sizes, window)
     by_width = (-widths).argsort(kind="stable")
     n_tiles = ((n_waiting + (tallest - 1)) // tallest)[by_width]

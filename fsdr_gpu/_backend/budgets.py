@@ -53,6 +53,7 @@ class Budget:
     screened_rows: int  # a sample that shows which columns' values need counting in full
     one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
+    window_growth: int  # from round to round; each round is a wait on a GPU
     paired_products: int  # multiplications with which a class may test all its pairs at once
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
@@ -70,6 +71,7 @@ HOST = Budget(
     screened_rows=256,
     one_hot_cells=2**15,
     partner_window=64,
+    window_growth=4,
     paired_products=2**22,
     tested_cells=2**18,
     distance_cells=2**21,
@@ -86,6 +88,7 @@ DEVICE = Budget(
     screened_rows=2**62,
     one_hot_cells=2**23,
     partner_window=256,
+    window_growth=8,
     paired_products=0,
     tested_cells=2**28,
     distance_cells=2**27,
