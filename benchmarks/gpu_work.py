@@ -32,7 +32,7 @@ STAGES = {
     "boundary.py": "boundary",
     "moments.py": "moments",
     "kmeans.py": "k-means",
-    "partners.py": "partners",
+    "partners/": "partners",
     "clusters.py": "clusters",
     "neighbors.py": "neighbours",
     "fsdr.py": "kept rows",

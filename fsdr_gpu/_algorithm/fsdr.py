@@ -104,9 +104,7 @@ def assign_roles(cells: ClassCells, cluster: Clustering, settings: Settings) -> 
 
     # This waits for the clusters because they bring the count of boundary rows to the host.
     if not settings.literal and clusters.anchors.shape[0] < MOST_BOUNDARY_SHARE * kept.shape[0]:
-        is_distant = distant_rows(
-            boundary.ordinary, boundary.stands_out, cells.has_gaps, free_scale
-        )
+        is_distant = distant_rows(boundary.moments, boundary.stands_out, free_scale)
         if is_distant is not None:
             ordinary, exempt = ordinary[~is_distant], [*exempt, ordinary[is_distant]]
             boundary = _Boundary.of(cells, ordinary, exempt, settings.std_factor)

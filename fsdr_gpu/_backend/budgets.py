@@ -3,6 +3,7 @@
 Pieces follow from these sizes and the data's shape alone, so no result depends on the thread count.
 """
 
+import math
 from dataclasses import dataclass
 
 from fsdr_gpu._backend.devices import Device, on_host
@@ -23,6 +24,8 @@ MIN_THREADED_CELLS = 2**17
 SERIAL_BLEND_BYTES = 120_000
 # A temporary copy of an operand this small costs less than a slower route without one.
 SMALL_OPERAND_CELLS = 2**13
+# Multiplications in a block of the partner test, in which a pair's other work counts as 32.
+BLOCK_PRODUCTS = 2**20
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.
@@ -51,10 +54,11 @@ class Budget:
     rendered_cells: int  # in one piece of new rows,
     rendered_rows: tuple[int, int]  # which has at least and at most this many rows
     screened_rows: int  # a sample that shows which columns' values need counting in full
+    columns_apart: float  # up to this share of the columns is quicker to round on its own
     one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
     window_growth: int  # from round to round; each round is a wait on a GPU
-    paired_products: int  # multiplications with which a class may test all its pairs at once
+    listed_pairs: int  # a class with no more pairs within its clusters has them all tested
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
@@ -69,10 +73,11 @@ HOST = Budget(
     rendered_cells=2**19,
     rendered_rows=(64, 2**15),
     screened_rows=256,
+    columns_apart=0.3,
     one_hot_cells=2**15,
     partner_window=64,
     window_growth=4,
-    paired_products=2**22,
+    listed_pairs=2**18,
     tested_cells=2**18,
     distance_cells=2**21,
     distance_width=2**14,
@@ -86,10 +91,11 @@ DEVICE = Budget(
     rendered_cells=2**27,
     rendered_rows=(1, 2**22),
     screened_rows=2**62,
+    columns_apart=0,
     one_hot_cells=2**23,
     partner_window=256,
     window_growth=8,
-    paired_products=0,
+    listed_pairs=0,
     tested_cells=2**28,
     distance_cells=2**27,
     distance_width=2**17,
@@ -113,8 +119,15 @@ def is_fitted_dense(n_cells: int, n_stored: int) -> bool:
     return n_cells <= max(MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO * n_stored)
 
 
+def block_rows(row_cells: int) -> int:
+    """The rows of a block whose pairs take about as long to test as its calls take to make."""
+    return max(math.isqrt(BLOCK_PRODUCTS // (row_cells + 32)), 1)
+
+
 def slices(n: int, step: int) -> list[slice]:
     """Consecutive slices of `step` items (at least one) that cover `n`."""
+    if 0 < n <= step:
+        return [slice(0, n)]
     step = max(step, 1)
     return [slice(start, min(start + step, n)) for start in range(0, n, step)]
 

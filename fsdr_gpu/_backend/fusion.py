@@ -29,8 +29,7 @@ def fused(function: Function) -> Function:
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
-        lead = arguments[0]
-        if type(lead) is np.ndarray or "cupy" not in sys.modules:
+        if type(lead := arguments[0]) is np.ndarray or "cupy" not in sys.modules:
             return function(*arguments)
         if is_dataclass(lead) and not isinstance(lead, Traced):
             lead = next(iter(vars(lead).values()))

@@ -1,6 +1,7 @@
 """Primitives on rows that belong to numbered groups: sums, means and offsets."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,8 @@ class Runs:
     @cached_property
     def bounds(self) -> Array:
         """Where each group starts in `order`, and where the last one ends."""
+        if on_host(self._groups):
+            return np.array([0, *accumulate(self.sizes.tolist())])
         return run_bounds(self._groups, self.order, self._n_groups + 1)
 
 
@@ -182,11 +185,13 @@ class Offsets:
         n_rows, width = self.dense.shape
         return width if self.sparse is None else width + self.sparse.nnz // n_rows
 
-    def products(self, rows: Array) -> Array:
-        """Dot products of some rows with all rows. Only those within a group are meaningful."""
-        if self.sparse is None:
-            return inner_products(take(self.dense, rows), self.dense)
-        return self.tile_products(rows[None, :], np.arange(len(self.dense))[None, :])[0]
+    def products(self, left: Array, right: Array | None) -> Array:
+        """Dot products of rows; None is all of them. Only those within a group are meaningful."""
+        if self.sparse is not None:
+            right = np.arange(len(self.dense)) if right is None else right
+            return self.tile_products(left[None, :], right[None, :])[0]
+        others = self.dense if right is None else take(self.dense, right)
+        return inner_products(take(self.dense, left), others)
 
     def tile_products(self, left: Array, right: Array) -> Array:
         """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""

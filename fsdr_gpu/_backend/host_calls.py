@@ -45,8 +45,10 @@ def _any(flags: Any, *, axis: int | None = None) -> Any:
 # NumPy's functions reach these methods only after a microsecond of dispatch.
 NUMPY = SimpleNamespace(**vars(np))
 NUMPY.any = _any
-NUMPY.argmax = lambda array, **options: array.argmax(**options)
-NUMPY.argsort = lambda array, **options: array.argsort(**options)
+NUMPY.argmax = lambda array, axis=None: array.argmax(axis)
+NUMPY.argsort = lambda array, axis=-1, stable=False: array.argsort(
+    axis, "stable" if stable else None
+)
 NUMPY.astype = lambda array, dtype, copy=True: array.astype(dtype, copy=copy)
 NUMPY.reshape = lambda array, shape: array.reshape(shape)
 NUMPY.searchsorted = lambda array, values, side="left": array.searchsorted(values, side)

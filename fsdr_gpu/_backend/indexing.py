@@ -27,7 +27,7 @@ def take(array: Array, rows: Array) -> Array:
     """`array[rows]` for non-negative indices of any shape."""
     if isinstance(array, np.ndarray):
         # NumPy's take is the faster one, but it first copies the whole of a strided array.
-        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+        return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
     if isinstance(array, Traced | SparseRows) or is_cupy(array):
         return array[rows]
     if is_torch_array(array):
@@ -161,9 +161,9 @@ def row_major(matrix: Array) -> Array:
 
 def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
     """Join arrays; a single one is returned as it is."""
-    first, (most_arrays, most_cells) = arrays[0], MAX_FUSED_JOIN
     if len(arrays) == 1:
-        return first
+        return arrays[0]
+    first, (most_arrays, most_cells) = arrays[0], MAX_FUSED_JOIN
     if axis == 0 and is_cupy(first):
         parts = tuple(array for array in arrays if array.size)
         if 1 < len(parts) <= most_arrays and sum(array.size for array in parts) <= most_cells:

@@ -8,11 +8,20 @@ import numpy as np
 from array_api_compat import is_torch_array
 from numpy.random.bit_generator import ISeedSequence
 
-from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, is_cupy, move, namespace
+from fsdr_gpu._backend.devices import (
+    Array,
+    Device,
+    DType,
+    HostArray,
+    is_cupy,
+    move,
+    namespace,
+    on_host,
+)
 from fsdr_gpu._backend.fusion import launch
 
 
-@dataclass(frozen=True)
+@dataclass
 class Seed(ISeedSequence):
     """A place in a tree of independent random streams."""
 
@@ -25,6 +34,8 @@ class Seed(ISeedSequence):
 
     def stream(self, device: Device) -> "Stream":
         """This seed's draws, made on `device`."""
+        if on_host(device):
+            return Stream(self, device)
         if is_cupy(device):
             return _CuPyStream(self, device)
         return _TorchStream(self, device) if is_torch_array(device) else Stream(self, device)
@@ -35,7 +46,7 @@ class Seed(ISeedSequence):
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> HostArray:
         """A hash of this place: NumPy's `SeedSequence` costs more than a small class's draws."""
-        place = ",".join(map(str, (self.entropy, *self.path))).encode()
+        place = b"%d," * (1 + len(self.path)) % (self.entropy, *self.path)
         return np.frombuffer(hashlib.blake2b(place).digest(), dtype, n_words)
 
 

@@ -81,12 +81,12 @@ def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
 
 def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
     """Jobs that copy `source` into the start of `out`. Threads share the page faults."""
-    n_rows, row_cells = source.shape[0], math.prod(source.shape[1:])
-    step = budget(out).copied_cells // max(row_cells, 1)
-    return [
-        partial(operator.setitem, out, (rows, ...), source[rows, ...])
-        for rows in slices(n_rows, step)
-    ]
+    step = budget(out).copied_cells // max(math.prod(source.shape[1:]), 1)
+    return [partial(_copy_rows, source, out, rows) for rows in slices(source.shape[0], step)]
+
+
+def _copy_rows(source: Array, out: Array, rows: slice) -> None:
+    out[rows, ...] = source[rows, ...]
 
 
 def in_pool() -> bool:

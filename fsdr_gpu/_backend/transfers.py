@@ -29,7 +29,7 @@ ALIGNMENT = 16
 
 def fetch(*arrays: Array) -> list[HostArray]:
     """The arrays on the host. For CuPy and PyTorch that is one wait, however many they are."""
-    if all(type(array) is np.ndarray for array in arrays):
+    if set(map(type, arrays)) <= {np.ndarray}:
         return list(arrays)
     dtypes = [_packable_dtype(array) for array in arrays]
     remote = [array for array, dtype in zip(arrays, dtypes, strict=True) if dtype is not None]
@@ -56,7 +56,7 @@ def _packable_dtype(array: Array) -> DType | None:
 def flatnonzero_and_fetch(mask: Array, *arrays: Array) -> tuple[Array, list[HostArray]]:
     """`flatnonzero` of a vector, and the arrays on the host, both for one wait."""
     if on_host(mask):
-        return flatnonzero(mask), fetch(*arrays)
+        return flatnonzero(mask), list(arrays)
     running = running_count(mask)
     n_true, *fetched = fetch(running[-1], *arrays)
     return true_positions(running, int(n_true)), fetched
@@ -89,12 +89,11 @@ def move_fields(record: Record, device: Device) -> Record:
     return _with_arrays(record, iter(move_all(list(_arrays_in(record)), device)))
 
 
-def fetch_fields(records: Sequence[Record]) -> Sequence[Record]:
-    """Dataclass instances with their arrays on the host, for one wait."""
-    arrays = [array for record in records for array in _arrays_in(record)]
-    if all(map(on_host, arrays)):
+def fetch_fields(records: Sequence[Record], device: Device) -> Sequence[Record]:
+    """Dataclass instances with their arrays, which are on `device`, on the host for one wait."""
+    if on_host(device):
         return records
-    fetched = iter(fetch(*arrays))
+    fetched = iter(fetch(*(array for record in records for array in _arrays_in(record))))
     return [_with_arrays(record, fetched) for record in records]
 
 

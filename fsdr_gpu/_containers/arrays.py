@@ -46,7 +46,7 @@ def _spread_sample(cells: HostArray) -> list[Any]:
 
 
 def _cell_bytes(cells: Array) -> float:
-    xp, kind = namespace(cells), dtype_kind(cells)
+    kind = dtype_kind(cells)
     if kind == "O":
         return cells.itemsize + object_bytes(cells)
     if kind == "T":  # text that is too long for the cell itself is stored beside the array
@@ -54,9 +54,10 @@ def _cell_bytes(cells: Array) -> float:
         return cells.itemsize + sum(n for n in lengths if n >= cells.itemsize) / max(
             len(lengths), 1
         )
-    if kind in "iuf":  # the array API has no itemsize
-        return (xp.finfo if kind == "f" else xp.iinfo)(cells.dtype).bits // 8
-    return 1 if kind == "b" else cells.itemsize
+    if hasattr(cells, "itemsize"):  # the array API has none
+        return cells.itemsize
+    xp = namespace(cells)
+    return 1 if kind == "b" else (xp.finfo if kind == "f" else xp.iinfo)(cells.dtype).bits // 8
 
 
 def _read_array(data: Any, name: str) -> tuple[Array, Device]:
@@ -95,8 +96,7 @@ class ArrayTable(Table):
                 f"has the shape {tuple(cells.shape)}. Use {name}.reshape(-1, 1) for one feature."
             )
             raise ValueError(msg)
-        xp = namespace(cells)
-        if cells.dtype in (xp.complex64, xp.complex128):
+        if dtype_kind(cells) == "c":
             msg = f"Complex data not supported. Split {name} into its real and imaginary parts."
             raise ValueError(msg)
         self._row_shape = tuple(cells.shape[1:])
@@ -104,7 +104,7 @@ class ArrayTable(Table):
         self.work_device = device_of(cells)
         if cells.ndim > 2:
             with active_device(self.work_device):
-                cells = xp.reshape(cells, (self.n_rows, self.n_columns))
+                cells = namespace(cells).reshape(cells, (self.n_rows, self.n_columns))
         self.cells = cells
 
     @property

@@ -113,7 +113,7 @@ def index_warnings(X: Any, y: Any, name: str = "y") -> list[str]:
     A step of a pipeline that makes a frame from an array gives it a default index and leaves the
     rows in place. Positions are right then, so that case only gets the warning that is returned.
     """
-    if not (
+    if isinstance(y, np.ndarray) or not (
         is_pandas_like_dataframe(X) and (is_pandas_like_series(y) or is_pandas_like_dataframe(y))
     ):
         return []

@@ -54,7 +54,7 @@ class RareClass:
         crossing = [
             block for own, small in zip(blocks, is_small, strict=True) if small for block in own
         ]
-        fetched = iter(fetch_fields(crossing))
+        fetched = iter(fetch_fields(crossing, copies[0].table.work_device) if crossing else ())
         classes = []
         for (label, table, indices, first_row, n_table_rows), own, small in zip(
             copies, blocks, is_small, strict=True

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._algorithm.plan import Plan
+from fsdr_gpu._backend.budgets import budget
 from fsdr_gpu._backend.cells import fill_nan, lerp, write_cells
 from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace, widest_float
 from fsdr_gpu._backend.fusion import fused
@@ -37,7 +38,9 @@ class Blend:
     def rows(self, plan: Plan, draws: Array, out: Array | None = None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
         rows = anchors = take(self.points, plan.anchor)
-        is_plain = self.rounding is None and self.cells is None
+        is_plain = self.cells is None and (
+            self.rounding is None or self.rounding.places is not None
+        )
         for number, (target, fraction) in enumerate(plan.steps):
             ahead = take(self.points, target)
             ahead = fill_nan(ahead, anchors) if self.steps_with_gaps[number] else ahead
@@ -81,6 +84,7 @@ class Interpolator:
         rounding = Rounding.of(
             group, kinds, written, np.float64 if is_double else np.float32, points.extrapolates
         )
+        rounding = rounding and rounding.apart(budget(device).columns_apart)
         blend = move_fields(Blend(matrix, cells, rounding, steps), device)
         exact_range = None
         if block.cells.dtype == np.longdouble != np.float64 and not points.extrapolates:

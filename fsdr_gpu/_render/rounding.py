@@ -1,6 +1,6 @@
 """Blended floats back into whole numbers, and into the dtype of their column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Rounding:
     highest: Array
     lowest: Array | None  # None unless extrapolating: rounding alone cannot pass a whole bound
     is_partial: bool  # whether some blended column is not rounded
+    places: HostArray | None = (
+        None  # if given, it rounds these columns in place, and knows no other
+    )
 
     @classmethod
     def of(
@@ -48,16 +51,30 @@ class Rounding:
         lowest = None if self.lowest is None else self.lowest.take(places)
         return Rounding(self.highest.take(places), lowest, self.is_partial)
 
+    def apart(self, most_share: float) -> "Rounding":
+        """The same rounding. If it leaves most columns as they are, it does not touch those."""
+        if not self.is_partial:
+            return self
+        places = (self.highest == self.highest).nonzero()[0]
+        if len(places) > most_share * len(self.highest):
+            return self
+        return replace(self.of_columns(places[:, None]), places=places)
+
     def apply(self, values: Array, draws: Array) -> Array:
         """Round up with odds equal to the fractional part, which adds no bias.
 
         All cells of a row share one uniform draw, so equal cells stay equal and keep their order.
         """
+        if self.places is not None:
+            values.T[self.places] = self._whole(values.T[self.places], draws.T)
+            return values
+        whole = self._whole(values, draws)
+        return fill_nan(whole, values) if self.is_partial else whole
+
+    def _whole(self, values: Array, draws: Array) -> Array:
         xp = namespace(values)
         whole = xp.minimum(xp.floor(values + draws), self.highest)
-        if self.lowest is not None:
-            whole = xp.maximum(whole, self.lowest)
-        return fill_nan(whole, values) if self.is_partial else whole
+        return whole if self.lowest is None else xp.maximum(whole, self.lowest)
 
 
 def offsets_from(group: Columns, chosen: HostArray) -> HostArray | None:

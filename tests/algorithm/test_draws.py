@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from fsdr_gpu import FSDRSMOTE
-from fsdr_gpu._algorithm import partners
+from fsdr_gpu._algorithm.partners import windows
 from fsdr_gpu._algorithm.plan import Plan
 from fsdr_gpu._algorithm.triangles import TrianglePlanner
 from tests import oracle
@@ -68,7 +68,14 @@ def gaussian(n_rows, n_features):
 
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_clusters"),
-    [(300, 3, "auto"), (3000, 3, 1), (3000, 24, 1), (2500, 40, 3), (200, 300, 2)],
+    [
+        (300, 3, "auto"),
+        (1500, 8, "auto"),
+        (3000, 3, 1),
+        (3000, 24, 1),
+        (2500, 40, 3),
+        (200, 300, 2),
+    ],
 )
 def test_draws_are_valid_and_uniform(backend, n_rows, n_features, n_clusters):
     run = Run(gaussian(n_rows, n_features), 30_000, backend, n_clusters=n_clusters)
@@ -107,7 +114,7 @@ def test_biased_anchors_are_detected(monkeypatch):
 
 def test_partners_from_an_unshuffled_cluster_are_detected(monkeypatch):
     rare = gaussian(3000, 3)
-    monkeypatch.setattr(partners, "shuffled_by_cluster", lambda *_: np.argsort(rare[:, 0]))
+    monkeypatch.setattr(windows, "shuffled_by_cluster", lambda *_: np.argsort(rare[:, 0]))
     run = Run(rare, 30_000, n_clusters=1)
     along_the_sort = run.partner_ranks(rare[:, 0])
     assert min(run.partner_p(), stats.kstest(along_the_sort, "uniform").pvalue) < ALPHA

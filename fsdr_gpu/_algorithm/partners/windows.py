@@ -1,12 +1,10 @@
-"""Stage 4, first half: the rejection sampling of Algorithm 1, lines 18-23, done in tiles.
+"""Rejection sampling of partners, done in tiles.
 
-With rows centred on their cluster, dist(x, y) < dist(x, c) reads x . y > |y|^2 / 2, so one batched
-matrix product tests blocks of anchors against windows of candidates. A window is a random run of
-the shuffled cluster, so a uniform pick among those it accepts is uniform over all valid partners.
-Anchors that accept none try wider windows, until one has covered the whole cluster.
+One batched matrix product tests blocks of anchors against windows of candidates. A window is a
+random run of the shuffled cluster, so a uniform pick among those it accepts is uniform over all
+valid partners. Anchors that accept none try wider windows, until one has covered the whole cluster.
 """
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,22 +12,18 @@ import numpy as np
 
 from fsdr_gpu._algorithm.clusters import shuffled_by_cluster
 from fsdr_gpu._algorithm.fsdr import RowRoles
-from fsdr_gpu._algorithm.triangles import TrianglePlanner
+from fsdr_gpu._algorithm.partners.rule import Partners, least_products
 from fsdr_gpu._backend.budgets import budget
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, running_count, take, true_positions
-from fsdr_gpu._backend.random import Seed, Stream
+from fsdr_gpu._backend.random import Stream
 from fsdr_gpu._backend.threads import map_pieces
 from fsdr_gpu._backend.transfers import move_all
 
 # A tile has at most a quarter as many anchors as its window has candidates, within these bounds.
 TILE_HEIGHTS = (64, 256)
 CANDIDATES_PER_DRAW = 2
-# A row exactly as far away as the centre is no partner; rounding must not decide.
-ROUNDING_ULPS = 64
-LEAST_PAIR_COST = 32
-_Found = tuple[Array, Array, Array, float]
 
 
 @dataclass
@@ -44,36 +38,8 @@ class _Tiles:
     width: Array  # how many candidates it has
 
 
-def find_partners(
-    roles: RowRoles, n_draws: int, seed: Seed, *, extrapolate: bool
-) -> TrianglePlanner:
-    """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
-    anchors, labels = roles.clusters.anchors, roles.clusters.labels
-    pair_cost = max(roles.offsets.row_cells, LEAST_PAIR_COST)
-    if anchors.shape[0] * labels.shape[0] * pair_cost <= budget(anchors).paired_products:
-        pool, start, count, capacity = _test_all_pairs(roles)
-    else:
-        pool, start, count, capacity = _test_windows(roles, n_draws, seed.stream(anchors))
-    fields = _anchor_fields(anchors, roles.kept, labels, roles.n_rows, start, count)
-    return TrianglePlanner(*fields, pool, capacity, extrapolate)
-
-
-def _test_all_pairs(roles: RowRoles) -> _Found:
-    """For a small class, one product of all anchors and rows is quicker than laying tiles."""
-    clusters, norms = roles.clusters, roles.offsets.squared_norms
-    xp, anchors, n_kept = namespace(norms), clusters.anchors, norms.shape[0]
-    is_member = arange(len(clusters.sizes), norms)[:, None] == clusters.labels
-    limits = take(xp.where(is_member, _limits(norms), xp.inf), take(clusters.labels, anchors))
-    accepted = xp.reshape(roles.offsets.products(anchors) > limits, (-1,))
-    line_starts = arange(anchors.shape[0] + 1, anchors) * n_kept
-    accepted[line_starts[:-1] + anchors] = False  # an anchor is not its own partner
-    cells = flatnonzero(accepted)
-    bounds = xp.searchsorted(cells, line_starts)
-    pool = concat([roles.kept, take(roles.kept, cells % n_kept)])
-    return pool, *_runs(bounds[:-1], bounds[1:], n_kept), math.inf
-
-
-def _test_windows(roles: RowRoles, n_draws: int, stream: Stream) -> _Found:
+def search_windows(roles: RowRoles, n_draws: int, stream: Stream) -> Partners:
+    """Enough valid partners of each anchor to serve `n_draws` new rows."""
     clusters, anchors = roles.clusters, roles.clusters.anchors
     xp, n_anchors = namespace(anchors), anchors.shape[0]
     shuffled = shuffled_by_cluster(clusters.labels, stream)
@@ -81,8 +47,7 @@ def _test_windows(roles: RowRoles, n_draws: int, stream: Stream) -> _Found:
     is_complete = _covers(window, clusters.sizes.max())
     capacity = np.inf if is_complete else float(max(window * n_anchors // 2, n_draws))
 
-    # The pool starts with the kept rows, where an anchor without partners finds itself. The lines
-    # that pad a tile write to one more place after the anchors' own.
+    # The lines that pad a tile write to one more place after the anchors' own.
     pool, pool_size = [roles.kept], roles.kept.shape[0]
     runs = xp.zeros((2, n_anchors + 1), dtype=xp.int64, device=anchors.device)
     start, count = runs[0, :], runs[1, :]
@@ -100,7 +65,7 @@ def _test_windows(roles: RowRoles, n_draws: int, stream: Stream) -> _Found:
             break
         waiting, n_waiting = _still_waiting(roles, count[:n_anchors], is_covered)
         window *= budget(anchors).window_growth
-    return concat(pool), start[:n_anchors], count[:n_anchors], capacity
+    return Partners(concat(pool), start[:n_anchors], count[:n_anchors], capacity)
 
 
 def _covers(window: int, sizes: HostArray) -> HostArray:
@@ -127,15 +92,6 @@ def _is_waiting(count: Array, anchors: Array, norms: Array, labels: Array, is_op
 def _count_before(running: Array, ends: Array) -> Array:
     xp = namespace(running)
     return xp.where(ends > 0, take(running, xp.where(ends > 0, ends - 1, 0)), 0)
-
-
-@fused
-def _anchor_fields(
-    anchors: Array, kept: Array, labels: Array, n_rows: int, start: Array, count: Array
-) -> tuple[Array, Array, Array, Array]:
-    xp = namespace(anchors)
-    start = xp.where(count > 0, start, anchors)
-    return take(kept, anchors), take(labels, anchors) + n_rows, start, xp.astype(count, xp.float32)
 
 
 def _lay_tiles(
@@ -209,12 +165,8 @@ def _windows(tiles: _Tiles, width: int, shuffled: Array, norms: Array) -> tuple[
     """Each candidate's row, and the product that an anchor must exceed. Padding passes no test."""
     xp, across = namespace(shuffled), arange(width, shuffled)
     rows = take(shuffled, tiles.cluster_start + (tiles.window_start + across) % tiles.cluster_size)
-    limits = xp.where(across < tiles.width, _limits(take(norms, rows)), xp.inf)
+    limits = xp.where(across < tiles.width, least_products(take(norms, rows)), xp.inf)
     return xp.astype(rows, xp.int32), limits
-
-
-def _limits(norms: Array) -> Array:
-    return norms * ((1 + ROUNDING_ULPS * float(namespace(norms).finfo(norms.dtype).eps)) / 2)
 
 
 @fused
