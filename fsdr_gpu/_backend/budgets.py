@@ -10,7 +10,7 @@ from fsdr_gpu._backend.devices import Device, on_host
 
 # A class this small is fitted on the host in less time than its kernels take to launch.
 MAX_HOST_FIT_CELLS = 2**16
-MAX_HOST_FIT_ROWS = 2000
+MAX_HOST_FIT_ROWS = 3000
 # One GPU thread reduces at most this many cells.
 MAX_FUSED_LOOP = 1024
 # One kernel joins at most this many arrays, with this many cells in all.

@@ -14,6 +14,7 @@ from fsdr_gpu._backend.cells import fill_nan, lerp, write_cells
 from fsdr_gpu._backend.devices import Array, Device, HostArray, dtype_kind, namespace, widest_float
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import put_columns, take, take_columns
+from fsdr_gpu._backend.scratch import take_briefly
 from fsdr_gpu._backend.transfers import move_fields
 from fsdr_gpu._containers.table import Block
 from fsdr_gpu._features.columns import Columns
@@ -37,12 +38,12 @@ class Blend:
     @fused
     def rows(self, plan: Plan, draws: Array, out: Array | None = None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
-        rows = anchors = take(self.points, plan.anchor)
+        rows = anchors = take_briefly(self.points, plan.anchor, 0)
         is_plain = self.cells is None and (
             self.rounding is None or self.rounding.places is not None
         )
         for number, (target, fraction) in enumerate(plan.steps):
-            ahead = take(self.points, target)
+            ahead = take_briefly(self.points, target, 1 + number)
             ahead = fill_nan(ahead, anchors) if self.steps_with_gaps[number] else ahead
             is_result = is_plain and number == len(plan.steps) - 1
             rows = lerp(rows, ahead, fraction[:, None], out if is_result else None)
