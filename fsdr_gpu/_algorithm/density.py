@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fsdr_gpu._algorithm.neighbors import nearest_neighbors
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace, to_host
 from fsdr_gpu._backend.indexing import take
 
@@ -18,7 +18,7 @@ def dbscan_noise(rows: Array) -> Array:
 
     `eps` is the knee of the rows' sorted distances to that many neighbours.
     """
-    points = Points.of(rows)
+    points = SearchPoints.of(rows)
     xp, n_rows = namespace(points.dense), points.n_rows
     min_samples, every_row = max(round(math.log(n_rows)), 2), arange(n_rows, points.dense)
     neighbors = nearest_neighbors(rows, every_row, min_samples - 1)  # a row is its own sample too

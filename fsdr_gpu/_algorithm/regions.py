@@ -7,7 +7,7 @@ import numpy as np
 
 from fsdr_gpu._algorithm.kmeans import centres_of, kmeans, nearest_centre
 from fsdr_gpu._algorithm.moments import Moments
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.devices import Array, HostArray, arange, namespace
 from fsdr_gpu._backend.indexing import spread_sample, take
 from fsdr_gpu._backend.random import Stream
@@ -33,7 +33,7 @@ def table_clusters(rows: Array, n_clusters: int, stream: Stream) -> tuple[Array,
     return nearest_centre(moments.deviations, centres, half_norms), centres + moments.mean
 
 
-def mean_distance(points: Points) -> float:
+def mean_distance(points: SearchPoints) -> float:
     """The mean distance between two of the rows. Many rows are each paired with a few others."""
     xp, n_rows = namespace(points.dense), points.n_rows
     rows = arange(n_rows, points.dense)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +16,6 @@ from array_api_compat import (
 from narwhals.dependencies import is_cudf_dataframe, is_cudf_index, is_cudf_series
 
 from fsdr_gpu._backend.host_calls import NUMPY
-from fsdr_gpu._backend.memory import host_memory
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.tracing import NAMESPACE, Traced
 
@@ -223,21 +221,3 @@ def _torch_device(device: Device) -> Iterator[None]:
     gpu = torch.cuda.device(device.device) if device.is_cuda else nullcontext()
     with gpu, torch.autocast(device.device.type, enabled=False):
         yield
-
-
-def total_memory(device: Device, host_limit: int | None = None) -> int:
-    """The most bytes that `device` could give us. `host_limit` replaces the host's own figure."""
-    if is_cupy_array(device):
-        return _cupy_memory(device.device.id)
-    if is_torch_array(device) and device.is_cuda:
-        import torch
-
-        return torch.cuda.get_device_properties(device.device).total_memory
-    return host_limit or host_memory()
-
-
-@cache
-def _cupy_memory(device_id: int) -> int:
-    import cupy
-
-    return cupy.cuda.Device(device_id).mem_info[1]

@@ -1,4 +1,4 @@
-"""How much of the host's memory this process may use."""
+"""How much memory this process may use, on the host and on a GPU."""
 
 import sys
 from collections.abc import Iterator
@@ -7,6 +7,27 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+from array_api_compat import is_cupy_array, is_torch_array
+
+from fsdr_gpu._backend.devices import Device
+
+
+def total_memory(device: Device, host_limit: int | None = None) -> int:
+    """The most bytes that `device` could give us. `host_limit` replaces the host's own figure."""
+    if is_cupy_array(device):
+        return _cupy_memory(device.device.id)
+    if is_torch_array(device) and device.is_cuda:
+        import torch
+
+        return torch.cuda.get_device_properties(device.device).total_memory
+    return host_limit or host_memory()
+
+
+@cache
+def _cupy_memory(device_id: int) -> int:
+    import cupy
+
+    return cupy.cuda.Device(device_id).mem_info[1]
 
 
 def host_memory() -> int:

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from fsdr_gpu._backend.budgets import is_fitted_dense
-from fsdr_gpu._backend.devices import HOST_DEVICE, Array, to_host, total_memory
+from fsdr_gpu._backend.devices import HOST_DEVICE, Array, to_host
+from fsdr_gpu._backend.memory import total_memory
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._backend.threads import copying_jobs, map_pieces, run_jobs
 from fsdr_gpu._containers.table import Addition, Block, Table

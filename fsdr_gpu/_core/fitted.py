@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fsdr_gpu._backend.budgets import UNCHECKED_OUTPUT_BYTES
-from fsdr_gpu._backend.devices import active_device, total_memory
+from fsdr_gpu._backend.devices import active_device
 from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.memory import total_memory
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.workers import WorkerKey, worker_apart_from, worker_key
 from fsdr_gpu._containers.table import Table

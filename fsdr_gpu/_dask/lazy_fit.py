@@ -70,32 +70,32 @@ class LazyFit:
             pairs = zip(self._X.parts, self._y_parts, strict=True)
             task = dask.delayed(tasks.pick)
             picks = dask.persist(*(task(*pair, labels, shuffles) for pair in pairs))
-            return picks, dask.compute(*(pick.survey for pick in picks))
+            return picks, dask.compute(*(pick.summary for pick in picks))
 
         # Equal partition counts usually mean equal lengths, and trying that saves a whole read.
         self._y_parts = self._y.parts
         if len(self._X.parts) == len(self._y.parts):
-            picks, surveys = pick()
-            lengths = [survey.n_rows for survey in surveys]
-            y_lengths = [sum(survey.counts.values()) for survey in surveys]
+            picks, summaries = pick()
+            lengths = [summary.n_rows for summary in summaries]
+            y_lengths = [sum(summary.counts.values()) for summary in summaries]
         else:
             lengths, y_lengths = dask.compute(self._X.lengths(), self._y.lengths())
         refuse_bad_shapes(sum(lengths), self.layout.n_columns, sum(y_lengths))
         if lengths != y_lengths:
             self._y_parts = self._y.recut(y_lengths, lengths)
-            picks, surveys = pick()
-        if _total(survey.counts for survey in surveys) != self._counts:
+            picks, summaries = pick()
+        if _total(summary.counts for summary in summaries) != self._counts:
             raise unstable_input("class counts")
         if shuffles[0] != shuffles[1]:
-            refuse_separate_shuffles([s.spans for s in surveys if s.spans is not None])
+            refuse_separate_shuffles([s.spans for s in summaries if s.spans is not None])
         # Gaps that cancel out mean that y has the index labels of X, in other partitions.
-        self.warnings = list(dict.fromkeys(note for each in surveys for note in each.warnings))
-        gaps = [survey.index_gap for survey in surveys]
+        self.warnings = list(dict.fromkeys(note for each in summaries for note in each.warnings))
+        gaps = [summary.index_gap for summary in summaries]
         if any(gaps) and sum(gaps) % 2**64 == 0:
             raise reordered_index()
         self._lengths = lengths
-        self._orders = [s.order or pick.order for s, pick in zip(surveys, picks, strict=True)]
-        self._next_index = max(sum(lengths), *(survey.past_index for survey in surveys))
+        self._orders = [s.order or pick.order for s, pick in zip(summaries, picks, strict=True)]
+        self._next_index = max(sum(lengths), *(summary.past_index for summary in summaries))
         return picks
 
     def fit(self, counts: dict[Hashable, int], fit_class: FitClass, root: Seed) -> None:

@@ -7,9 +7,10 @@ from uuid import uuid4
 
 import numpy as np
 
-from fsdr_gpu._backend.devices import Device, is_cudf, namespace, refuse_device_sparse, total_memory
+from fsdr_gpu._backend.devices import Device, is_cudf, namespace, refuse_device_sparse
 from fsdr_gpu._backend.indexing import concat
 from fsdr_gpu._backend.locks import cached_property
+from fsdr_gpu._backend.memory import total_memory
 from fsdr_gpu._containers.reading import is_dask
 from fsdr_gpu._extras import needs_extra
 

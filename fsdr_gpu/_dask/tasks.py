@@ -22,7 +22,7 @@ from fsdr_gpu._dask.row_order import RowOrder, Spans, sorted_spans, unstable_inp
 
 
 @dataclass(frozen=True)
-class Survey:
+class Summary:
     """What the client needs to know about a partition."""
 
     n_rows: int  # of X
@@ -39,7 +39,7 @@ class Pick:
     """What the fit needs from one partition."""
 
     rare: dict[Hashable, Any]  # by label: (rows of X, their places in it, one row of y), or None
-    survey: Survey
+    summary: Summary
     order: RowOrder | None = None  # None if the partition is empty
 
 
@@ -55,7 +55,7 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable], shuffles: tuple[set[Any], s
     """
     rare = dict.fromkeys(labels)
     if len(X) != len(y) or len(y) == 0:
-        return Pick(rare, Survey(len(X), tally(y)))
+        return Pick(rare, Summary(len(X), tally(y)))
     warnings = index_warnings(X, y)
     found = Targets.read(y).labels()
     for label in found.counts.keys() & rare.keys():
@@ -67,14 +67,14 @@ def pick(X: Any, y: Any, labels: Sequence[Hashable], shuffles: tuple[set[Any], s
     small = order if order.index is None and len(order.classes) <= INLINE_ORDER_BYTES else None
     return Pick(
         rare,
-        Survey(len(X), found.counts, past_index, index_gap(X, y), spans, small, warnings),
+        Summary(len(X), found.counts, past_index, index_gap(X, y), spans, small, warnings),
         order,
     )
 
 
 def narrowed(pick: Pick, label: Hashable) -> Pick:
     """A pick with the rows of one class, so that no others travel to its worker."""
-    return Pick({label: pick.rare[label]}, pick.survey)
+    return Pick({label: pick.rare[label]}, pick.summary)
 
 
 def fit(

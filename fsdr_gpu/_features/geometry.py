@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._algorithm.fsdr import ClassCells
+from fsdr_gpu._algorithm.kept_rows import ClassCells
 from fsdr_gpu._algorithm.moments import with_means
 from fsdr_gpu._backend.devices import (
     Array,

@@ -8,15 +8,17 @@ from typing import Annotated, Any
 import numpy as np
 
 from fsdr_gpu._algorithm.clusters import Labelling
-from fsdr_gpu._algorithm.fsdr import RowRoles, Settings, assign_roles
+from fsdr_gpu._algorithm.fsdr import RowRoles, assign_roles
+from fsdr_gpu._algorithm.kept_rows import Settings
 from fsdr_gpu._algorithm.kmeans import auto_cluster_count, kmeans
 from fsdr_gpu._algorithm.partners import find_partners
 from fsdr_gpu._algorithm.triangles import TrianglePlanner
 from fsdr_gpu._backend.budgets import COPIES_IN_A_FIT
 from fsdr_gpu._backend.cells import fill_nan
-from fsdr_gpu._backend.devices import Array, namespace, total_memory
+from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.estimators import cluster_labels, cuml_kmeans
 from fsdr_gpu._backend.indexing import all_but, put_columns, take
+from fsdr_gpu._backend.memory import total_memory
 from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.sparse_rows import SparseRows
 from fsdr_gpu._base.classwise import ClasswiseSampler

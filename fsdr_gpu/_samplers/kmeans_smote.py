@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from fsdr_gpu._algorithm.regions import mean_distance, sparsity_shares, table_clusters
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.devices import Array, move, namespace, to_host
 from fsdr_gpu._backend.estimators import cluster_labels, kmeans_with_centres, without_rows
 from fsdr_gpu._backend.indexing import concat, flatnonzero, take
@@ -140,7 +140,7 @@ class KMeansSMOTE(Sampler):
         for rows in members:
             part, places = space.take(rows), rare.every_row()[: rows.shape[0]]
             neighbors.append(take(rows, part.nearest(places, fresh(self.k_neighbors, rare.seed))))
-            points = Points.of(part.values, part.codes, part.penalty)
+            points = SearchPoints.of(part.values, part.codes, part.penalty)
             distances.append(0.0 if part.is_blank else mean_distance(points))
         counts, exponent = [rows.shape[0] for rows in members], self.density_exponent
         shares = sparsity_shares(

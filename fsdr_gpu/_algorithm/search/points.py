@@ -23,7 +23,7 @@ NEGLIGIBLE = TIE / 2**12
 
 
 @dataclass(frozen=True)
-class Points:
+class SearchPoints:
     """Rows in up to three parts, each of which adds to a squared distance."""
 
     dense: Array  # may have no columns
@@ -32,7 +32,7 @@ class Points:
     penalty: float  # its square is added for each code that differs
 
     @classmethod
-    def of(cls, rows: Any, codes: Array | None = None, penalty: float = 0.0) -> "Points":
+    def of(cls, rows: Any, codes: Array | None = None, penalty: float = 0.0) -> "SearchPoints":
         """Take dense or CSR rows."""
         dense, sparse = _split(rows) if scipy.sparse.issparse(rows) else (rows, None)
         if codes is None or codes.shape[1] == 0 or penalty == 0:
@@ -55,11 +55,11 @@ class Points:
         n_sparse = 0 if self.sparse is None else int(np.diff(self.sparse.indptr).max())
         return self.dense.shape[1] + n_sparse + (0 if self.codes is None else self.codes.shape[1])
 
-    def take(self, rows: Array) -> "Points":
+    def take(self, rows: Array) -> "SearchPoints":
         """Some of the rows."""
         sparse = None if self.sparse is None else self.sparse[rows]
         codes = None if self.codes is None else take(self.codes, rows)
-        return Points(take(self.dense, rows), sparse, codes, self.penalty)
+        return SearchPoints(take(self.dense, rows), sparse, codes, self.penalty)
 
     def distances(self, rows: Array, others: Array) -> Array:
         """Squared distances from each of `rows` (n,) to its `others` (n, m), from differences."""

@@ -6,9 +6,15 @@ That is fast, but its error grows with |x|^2 rather than with the distance.
 import math
 from collections.abc import Callable
 
-from fsdr_gpu._algorithm.search.points import NEGLIGIBLE, TIE, Points, rounded, sparse_squared_norms
+from fsdr_gpu._algorithm.search.points import (
+    NEGLIGIBLE,
+    TIE,
+    SearchPoints,
+    rounded,
+    sparse_squared_norms,
+)
+from fsdr_gpu._algorithm.search.preview import Preview
 from fsdr_gpu._algorithm.search.shortlists import Shortlist
-from fsdr_gpu._algorithm.search.survey import Survey
 from fsdr_gpu._backend.budgets import budget, row_pieces, slices
 from fsdr_gpu._backend.devices import (
     Array,
@@ -36,11 +42,11 @@ Chooser = Callable[[Array, slice, int], tuple[Array, Array]]
 class Products:
     """`points`, centred and scaled so that their products in `dtype` lose little."""
 
-    def __init__(self, points: Points, survey: Survey, dtype: DType) -> None:
+    def __init__(self, points: SearchPoints, preview: Preview, dtype: DType) -> None:
         xp, device = namespace(points.dense), points.dense
-        self._points, self._scale = points, survey.scale
+        self._points, self._scale = points, preview.scale
         self._spans = slices(points.n_rows, budget(device).distance_width)
-        self._targets = _as_targets(points.dense, move(survey.centre, device), self._scale, dtype)
+        self._targets = _as_targets(points.dense, move(preview.centre, device), self._scale, dtype)
         self._norms = self._targets[:, -1]
         if points.sparse is not None:
             scaled = points.sparse * self._scale
@@ -51,7 +57,7 @@ class Products:
             self._codes = packed_columns(points.codes)
         self._rounding = (4 + math.sqrt(points.row_cells)) * float(xp.finfo(dtype).eps)
         self._underflow = points.row_cells * float(xp.finfo(dtype).smallest_normal)
-        self._is_exact = _is_whole(survey.sample) and self._rounds_nothing()
+        self._is_exact = _is_whole(preview.sample) and self._rounds_nothing()
 
     def shortlist(self, queries: Array, k: int) -> Shortlist:
         """The rows with the smallest estimates for each query: `k`, and a few spare if need be."""
@@ -141,7 +147,7 @@ def _smallest_of_runs(values: Array, bounds: Array, k: int) -> tuple[Array, Arra
     return best, starts + steps
 
 
-def _is_whole(points: Points) -> bool:
+def _is_whole(points: SearchPoints) -> bool:
     xp, dense = namespace(points.dense), points.dense
     parts = [dense[part, :] for part in row_pieces(points.n_rows, dense.shape[1], dense)]
     parts += [] if points.sparse is None else [points.sparse.data]

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, arange, move, namespace, widest_float
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take
 
 
-def has_repeats(sample: Points) -> bool:
+def has_repeats(sample: SearchPoints) -> bool:
     """Whether two of these rows, which are on the host, seem equal."""
     return not np.diff(np.sort(_fingerprints(sample))).all()
 
 
-def first_copies(points: Points, n_copies: int) -> tuple[Array, Array]:
+def first_copies(points: SearchPoints, n_copies: int) -> tuple[Array, Array]:
     """The rows with fewer than `n_copies` earlier copies, and the first copy of every row.
 
     Where different rows share a fingerprint, copies may go unnoticed, which only costs time.
@@ -28,7 +28,7 @@ def first_copies(points: Points, n_copies: int) -> tuple[Array, Array]:
     return xp.sort(order[arange(points.n_rows, order) - starts < n_copies]), first_copy
 
 
-def _fingerprints(points: Points) -> Array:
+def _fingerprints(points: SearchPoints) -> Array:
     """A number for each row, which equal rows share and others hardly ever do."""
     xp, rng = namespace(points.dense), np.random.default_rng(0)
     dtype = widest_float(points.dense)

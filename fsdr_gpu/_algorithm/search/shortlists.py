@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fsdr_gpu._algorithm.search.points import TIE, Points
+from fsdr_gpu._algorithm.search.points import TIE, SearchPoints
 from fsdr_gpu._backend.devices import Array, has_exact_products, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import flatnonzero, take
@@ -17,7 +17,7 @@ class Shortlist:
     estimates: Array  # their squared distances, ascending
     error: Array | None  # the most that a query's estimates are off; None if the order is final
 
-    def settle(self, points: Points, queries: Array, k: int) -> tuple[Array, Array]:
+    def settle(self, points: SearchPoints, queries: Array, k: int) -> tuple[Array, Array]:
         """The `k` nearest candidates, and for each query whether no other row can belong there."""
         xp = namespace(queries)
         found, length = self.candidates[:, :k], self.candidates.shape[1]
@@ -36,7 +36,7 @@ class Shortlist:
             found[close], is_sure[close] = unclear._measured(points, take(queries, close), k)
         return found, is_sure
 
-    def _measured(self, points: Points, queries: Array, k: int) -> tuple[Array, Array]:
+    def _measured(self, points: SearchPoints, queries: Array, k: int) -> tuple[Array, Array]:
         distances = points.distances(queries, self.candidates)
         nearest, found = smallest(distances, k, self.candidates)
         return found, _excludes_others(self.estimates, self.error, distances, nearest)

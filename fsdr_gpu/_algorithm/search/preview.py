@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsdr_gpu._algorithm.search.points import Points
+from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.devices import HostArray, move, namespace
 from fsdr_gpu._backend.transfers import fetch
 
@@ -15,15 +15,15 @@ MAX_FLOAT32_EXPONENT = 120
 
 
 @dataclass(frozen=True)
-class Survey:
+class Preview:
     """What a search needs to know before it starts."""
 
-    sample: Points  # on the host
+    sample: SearchPoints  # on the host
     centre: HostArray  # a typical value of each dense column, and one that it holds
     scale: float  # a power of two, so multiplying by it rounds nothing
 
     @classmethod
-    def of(cls, points: Points) -> "Survey":
+    def of(cls, points: SearchPoints) -> "Preview":
         """Look at the largest value, and at about twice the square root of the number of rows.
 
         So large a sample holds a repeated row if the pairs of equal rows outnumber the rows. Fewer
@@ -42,7 +42,7 @@ class Survey:
         codes = fetched.pop() if coded else None
         largest = max([largest, *(abs(end.item()) for end in fetched)])
         return cls(
-            sample=Points(dense, sample.sparse, codes, points.penalty),
+            sample=SearchPoints(dense, sample.sparse, codes, points.penalty),
             centre=np.sort(dense, axis=0)[len(dense) // 2],
             scale=2.0 ** min(SCALED_EXPONENT - math.frexp(largest)[1], MAX_FLOAT32_EXPONENT),
         )
