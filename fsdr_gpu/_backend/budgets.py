@@ -26,6 +26,8 @@ SERIAL_BLEND_BYTES = 120_000
 SMALL_OPERAND_CELLS = 2**13
 # Multiplications in a block of the partner test, in which a pair's other work counts as 32.
 BLOCK_PRODUCTS = 2**20
+# `listed_pairs` for sparse rows, on which each round of windows costs more.
+LISTED_SPARSE_PAIRS = 2**20
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.

@@ -6,7 +6,8 @@ import numpy as np
 
 from fsdr_gpu._backend.devices import HostArray
 
-BUCKETS_PER_CELL = 4
+BUCKETS_PER_CELL = 3
+SHARE_BITS = 24
 
 
 class CellIndex:
@@ -17,24 +18,24 @@ class CellIndex:
 
     def __init__(self, matrix: Any) -> None:
         """`matrix` has its cells in order, and none twice."""
-        n_rows, self._width = matrix.shape
-        self._n_buckets = BUCKETS_PER_CELL * matrix.nnz // n_rows + 1
+        (n_rows, self._width), lengths = matrix.shape, np.diff(matrix.indptr).astype(np.intp)
         counts = np.bincount(matrix.indices, minlength=self._width)
-        self._buckets = (counts.cumsum() - counts) * self._n_buckets // (matrix.nnz + 1)
-        rows = np.arange(n_rows).repeat(np.diff(matrix.indptr))
-        self._keys = np.append(rows * self._width + matrix.indices, n_rows * self._width)
-        own_buckets = rows * self._n_buckets + self._buckets.take(matrix.indices)
-        sizes = np.bincount(own_buckets + 1, minlength=n_rows * self._n_buckets + 1)
-        self._firsts = sizes.cumsum(out=sizes)
+        # A column's place in any row is guessed from the share of all cells that lie before it.
+        self._shares = ((counts.cumsum() - counts) << SHARE_BITS) // (matrix.nnz + 1)
+        self._n_buckets = BUCKETS_PER_CELL * lengths + 1
+        self._first_buckets = self._n_buckets.cumsum() - self._n_buckets
+        rows = np.arange(n_rows)
+        self._keys = np.append(self._keys_of(rows, lengths, matrix.indices), n_rows * self._width)
+        buckets = self._buckets_of(rows, lengths, matrix.indices)
+        self._firsts = np.bincount(buckets + 1, minlength=self._n_buckets.sum() + 1).cumsum()
 
     def places(self, rows: HostArray, lengths: HostArray, columns: HostArray) -> HostArray:
         """Each cell's place among the stored ones, counted from 1, or 0 if it is not stored.
 
         `columns` has a run of `lengths[i]` cells for `rows[i]`.
         """
-        wanted = (rows * self._width).repeat(lengths) + columns
-        buckets = (rows * self._n_buckets).repeat(lengths) + self._buckets.take(columns)
-        places = self._firsts.take(buckets)
+        wanted = self._keys_of(rows, lengths, columns)
+        places = self._firsts.take(self._buckets_of(rows, lengths, columns))
         places += self._keys.take(places) < wanted
         found = self._keys.take(places)
         # The few cells that lie past the second of their bucket are found by bisection.
@@ -44,3 +45,12 @@ class CellIndex:
         places += 1
         places *= found == wanted
         return places
+
+    def _keys_of(self, rows: HostArray, lengths: HostArray, columns: HostArray) -> HostArray:
+        return (rows * self._width).repeat(lengths) + columns
+
+    def _buckets_of(self, rows: HostArray, lengths: HostArray, columns: HostArray) -> HostArray:
+        buckets = self._shares.take(columns) * self._n_buckets.take(rows).repeat(lengths)
+        buckets >>= SHARE_BITS
+        buckets += self._first_buckets.take(rows).repeat(lengths)
+        return buckets

@@ -1,13 +1,18 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.sparse import csr_array
 
 from fsdr_gpu._backend import indexing, reductions
+from fsdr_gpu._backend.cell_index import CellIndex
 from fsdr_gpu._backend.cells import lerp
 from fsdr_gpu._backend.devices import active_device, namespace
 from fsdr_gpu._backend.groups import group_sums
 from fsdr_gpu._backend.random import Seed
+from fsdr_gpu._backend.scratch import take_briefly
 from tests.helpers import host
 
 
@@ -69,3 +74,31 @@ def test_streams_are_uniform_repeatable_and_independent(library):
     assert first.max() < 1
     assert all(stats.kstest(row, "uniform").pvalue > 1e-4 for row in first)
     assert np.abs(np.corrcoef([*first, *other]) - np.eye(6)).max() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cell_index_finds_what_scipy_finds(seed):
+    rng = np.random.default_rng(seed)
+    odds = rng.choice([0, 0.02, 0.9], (40, 1)) * rng.random(300) ** (seed + 1)
+    is_stored = rng.random((40, 300)) < odds * (seed > 0)
+    is_stored[7, 100:150] = seed > 0  # a run that crowds a few buckets
+    places = is_stored * is_stored.cumsum().reshape(is_stored.shape)
+    rows, lengths = rng.integers(40, size=200), rng.integers(0, 300, 200)
+    columns = rng.integers(300, size=lengths.sum())
+    found = CellIndex(csr_array(places)).places(rows, lengths, columns)
+    assert_array_equal(found, places[rows.repeat(lengths), columns])
+
+
+def test_briefly_taken_rows_outlast_the_use_of_other_slots_and_threads(rng):
+    X, rows = rng.normal(size=(500, 20)), rng.integers(500, size=(3, 1000))
+    first, second = take_briefly(X, rows[0], 0), take_briefly(X, rows[1], 1)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(take_briefly, X, rows[2], 0).result()
+    assert_array_equal([first, second], X[rows[:2]])
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (5, 63), (5, 64), (0, 3), (4, 0)])
+def test_the_quick_any_matches_numpy(rng, shape):
+    flags = rng.random(shape) < 0.02
+    for axis in (None, 0, 1):
+        assert_array_equal(namespace(flags).any(flags, axis=axis), flags.any(axis=axis))

@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
@@ -108,6 +109,24 @@ def test_nested_pieces_run_in_the_thread_that_asks(two_threads):
         return {threading.get_ident(), *map_pieces(lambda _: threading.get_ident(), range(4), HOST)}
 
     assert [len(used) for used in map_pieces(threads_of_inner_pieces, range(5), HOST)] == [1] * 5
+
+
+@pytest.mark.parametrize("fails_in_caller", [True, False])
+def test_an_error_in_any_thread_reaches_the_caller_and_stops_the_rest(two_threads, fails_in_caller):
+    caller, both_working, begun = threading.get_ident(), threading.Barrier(2, timeout=60), []
+
+    def work(piece):
+        begun.append(piece)
+        if piece < 2:
+            both_working.wait()
+            if (threading.get_ident() == caller) == fails_in_caller:
+                raise ZeroDivisionError
+        time.sleep(0.001)
+
+    with pytest.raises(ZeroDivisionError):
+        map_pieces(work, range(10_000), HOST)
+    assert len(begun) < 10_000
+    assert map_pieces(lambda _: both_working.wait() >= 0, range(2), HOST) == [True, True]
 
 
 def test_ctrl_c_at_any_line_restores_blas(two_threads, monkeypatch):

@@ -45,7 +45,8 @@ class Products:
     def __init__(self, points: SearchPoints, preview: Preview, dtype: DType) -> None:
         xp, device = namespace(points.dense), points.dense
         self._points, self._scale = points, preview.scale
-        self._spans = slices(points.n_rows, budget(device).distance_width)
+        n_spans = math.ceil(points.n_rows / budget(device).distance_width)
+        self._spans = slices(points.n_rows, math.ceil(points.n_rows / n_spans))
         self._targets = _as_targets(points.dense, move(preview.centre, device), self._scale, dtype)
         self._norms = self._targets[:, -1]
         if points.sparse is not None:
