@@ -1,6 +1,7 @@
 """From cluster labels, whoever made them, to clusters that can make new rows."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fsdr_gpu._algorithm.kmeans import centres_of, nearest_centre
 from fsdr_gpu._backend.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.groups import Runs, group_means
-from fsdr_gpu._backend.indexing import flatnonzero, take
+from fsdr_gpu._backend.indexing import take
 from fsdr_gpu._backend.random import Stream
 
 SHUFFLE_KEYS = 2**32
@@ -48,10 +49,14 @@ class Clusters:
         """Drop empty clusters and join those of one row. With no boundary row, all rows serve."""
         labels, n_labels = labelling.labels, labelling.n_labels
         runs = _boundary_first(labels, is_boundary, n_labels)
-        if min((sizes := runs.sizes[:n_labels] + runs.sizes[n_labels:]).tolist()) < 2:
-            joined = _join_single_rows(labelling, sizes, centred)
-            numbers = (np.bincount(joined, sizes, n_labels) > 0).cumsum() - 1
-            labels, n_labels = take(move(numbers[joined], labels), labels), int(numbers[-1]) + 1
+        sizes = runs.sizes[:n_labels] + runs.sizes[n_labels:]
+        if min(listed := sizes.tolist()) < 2:
+            joined = _join_single_rows(labelling, listed, centred)
+            numbers = {
+                label: number for number, label in enumerate(sorted(set(compress(joined, listed))))
+            }
+            renumbering = np.array([numbers.get(label, 0) for label in joined])
+            labels, n_labels = take(move(renumbering, labels), labels), len(numbers)
             runs = _boundary_first(labels, is_boundary, n_labels)
             sizes = runs.sizes[:n_labels] + runs.sizes[n_labels:]
         n_anchors = runs.sizes[:n_labels] if np.count_nonzero(runs.sizes[:n_labels]) else sizes
@@ -87,20 +92,20 @@ def _members_and_sizes(
     return take(order, first), n_boundary + n_safe
 
 
-def _join_single_rows(labelling: Labelling, sizes: HostArray, centred: Array) -> HostArray:
+def _join_single_rows(labelling: Labelling, sizes: list[int], centred: Array) -> list[int]:
     """The label that each label becomes. A cluster of one row could only make copies of it."""
-    joined, n_shared = np.arange(labelling.n_labels), labelling.n_shared
-    single = flatnonzero(sizes[:n_shared] == 1)
-    if len(single) == 0 or np.count_nonzero(sizes[:n_shared]) < 2:
+    joined, n_shared = list(range(labelling.n_labels)), labelling.n_shared
+    single = [label for label in range(n_shared) if sizes[label] == 1]
+    if not single or n_shared - sizes[:n_shared].count(0) < 2:
         return joined
     centres, half_norms = centres_of(centred, labelling.labels, labelling.n_labels)
-    own = move(single, centres)
+    own = move(np.array(single), centres)
     others = centres[:n_shared, :], half_norms[:n_shared]
     nearest = to_host(nearest_centre(take(centres, own), *others, own))
     has_grown = set()
-    for cluster, other in zip(single.tolist(), nearest.tolist(), strict=True):
+    for cluster, other in zip(single, nearest.tolist(), strict=True):
         if cluster not in has_grown:
-            joined[cluster] = target = int(joined[other])
+            joined[cluster] = target = joined[other]
             has_grown.add(target)
     return joined
 

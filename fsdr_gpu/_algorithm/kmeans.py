@@ -9,7 +9,12 @@ from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.groups import group_totals
 from fsdr_gpu._backend.indexing import concat, take
 from fsdr_gpu._backend.random import Stream
-from fsdr_gpu._backend.reductions import NEVER_ZERO, column_totals, inner_products, squared_norms
+from fsdr_gpu._backend.reductions import (
+    NEVER_ZERO,
+    column_totals,
+    half_squared_norms,
+    inner_products,
+)
 from fsdr_gpu._backend.threads import map_pieces
 
 # Rows per cluster, and the least in all, that training and seeding look at.
@@ -63,7 +68,7 @@ def _means(sums: Array, sizes: Array) -> Array:
 @fused
 def _half_norms(centres: Array, sizes: Array) -> Array:
     xp = namespace(centres)
-    return xp.where(sizes > 0, squared_norms(centres) / 2, xp.inf)
+    return xp.where(sizes > 0, half_squared_norms(centres), xp.inf)
 
 
 def nearest_centre(X: Array, centres: Array, half_norms: Array, own: Array | None = None) -> Array:
@@ -95,31 +100,28 @@ def _spread_seeds(rows: Array, n_seeds: int) -> tuple[Array, Array]:
     This spreads seeds as K-means++ does, but in one step: the first row of a separate group is far
     from every earlier row, and its other rows are not.
     """
-    xp, n_rows, norms = namespace(rows), rows.shape[0], squared_norms(rows)
-
-    def to_earlier(part: slice) -> Array:
+    xp, n_rows, half_norms = namespace(rows), rows.shape[0], half_squared_norms(rows)
+    parts = []
+    for part in row_pieces(n_rows, n_rows, rows):
         products = inner_products(rows[: part.stop, :], rows[part, :])
-        return _to_earlier(products, norms[: part.stop], part.start)[0]
-
-    nearest = concat([to_earlier(part) for part in row_pieces(n_rows, n_rows, rows)])
-    keys, half_norms = _seed_keys(nearest, norms)
+        parts += _to_earlier(products, half_norms[: part.stop], part.start)
+    keys, half_norms = _seed_keys(concat(parts), half_norms)
     seeds = xp.argsort(keys, stable=False)[:n_seeds]
     return take(rows, seeds), take(half_norms, seeds)
 
 
 @column_totals("min")
-def _to_earlier(products: Array, norms: Array, first: int) -> tuple[Array]:
+def _to_earlier(products: Array, half_norms: Array, first: int) -> tuple[Array]:
     """For each column's row x, the least |y|^2 / 2 - x . y over the rows y before it."""
-    return (above_diagonal((norms / 2)[:, None] - products, first),)
+    return (above_diagonal(half_norms[:, None] - products, first),)
 
 
 @fused
-def _seed_keys(nearest: Array, norms: Array) -> tuple[Array, Array]:
+def _seed_keys(nearest: Array, half_norms: Array) -> tuple[Array, Array]:
     """A key that sorts the best seeds first, and half norms that bar a repeat of an earlier row."""
-    xp, half_norms = namespace(norms), norms / 2
-    gaps = nearest + half_norms
+    xp, gaps = namespace(nearest), nearest + half_norms
     # In many dimensions all gaps are alike, and the widest belong to outliers, which make poor
     # seeds. A mild preference for early rows turns that case into a random choice.
-    earliness = xp.astype(arange(norms.shape[0], norms) + 1, norms.dtype) ** -0.25
-    is_repeat = gaps <= ROUNDING_ULPS * float(xp.finfo(norms.dtype).eps) * half_norms
+    earliness = (xp.astype(arange(gaps.shape[0], gaps), gaps.dtype) + 1) ** -0.25
+    is_repeat = gaps <= ROUNDING_ULPS * float(xp.finfo(gaps.dtype).eps) * half_norms
     return gaps * -earliness, xp.where(is_repeat, xp.inf, half_norms)

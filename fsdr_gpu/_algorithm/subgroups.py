@@ -12,7 +12,7 @@ from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, arange, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, count_up_to, flatnonzero, spread_sample, take
-from fsdr_gpu._backend.reductions import column_totals, inner_products, squared_norms
+from fsdr_gpu._backend.reductions import column_totals, half_squared_norms, inner_products
 
 LEAST_GROUP, LEAST_SHARE = 8, 0.04
 SEPARATION, REACH = 3, 0.5
@@ -34,7 +34,7 @@ class Cores:
     """
 
     rows: Array
-    norms: Array  # their squared lengths
+    half_norms: Array  # |x|^2 / 2
     nearest_kept: Array  # the least score of a kept row
     is_core: Array
 
@@ -49,24 +49,27 @@ class Cores:
         sample, keys = _sample(distances, is_far, n_sampled, m > n_sampled)
         order, is_far = _in_order(sample, namespace(keys).argsort(keys, stable=False), is_far)
         sampled, n_far = take(rows, order), max(count_up_to(is_far, most), 1)
-        tried, norms = slice(0, n_far, TRIED_ONE_IN if m > n_sampled else 1), squared_norms(sampled)
-        candidates, own_norms = sampled[tried, :], norms[tried]
+        tried, half_norms = (
+            slice(0, n_far, TRIED_ONE_IN if m > n_sampled else 1),
+            half_squared_norms(sampled),
+        )
+        candidates, own_halves = sampled[tried, :], half_norms[tried]
         products = inner_products(sampled, candidates)
-        (nearest_kept,) = _nearest_kept(products, norms, is_far)
+        (nearest_kept,) = _nearest_kept(products, half_norms, is_far)
         (n_near,) = _count_near(
-            products[:n_far, :], norms[:n_far], is_far[:n_far], own_norms, nearest_kept
+            products[:n_far, :], half_norms[:n_far], is_far[:n_far], own_halves, nearest_kept
         )
         least = least_group(m, n_sampled)
-        return cls(candidates, own_norms, nearest_kept, _is_core(n_near, is_far[tried], least))
+        return cls(candidates, own_halves, nearest_kept, _is_core(n_near, is_far[tried], least))
 
     def members(self, rows: Array, far: Array) -> Array:
         """Those of the rows numbered `far` that belong to the group of some core."""
         xp, chosen = namespace(far), flatnonzero(self.is_core)
-        cores, limits = take(self.rows, chosen), _limits(self.norms, self.nearest_kept, REACH)
+        cores, limits = take(self.rows, chosen), _limits(self.half_norms, self.nearest_kept, REACH)
         limits = take(limits, chosen)
 
         def is_near(some: Array) -> Array:
-            scores = squared_norms(some)[:, None] / 2 - inner_products(some, cores)
+            scores = half_squared_norms(some)[:, None] - inner_products(some, cores)
             return xp.any(scores <= limits, axis=1)
 
         parts = row_pieces(far.shape[0], chosen.shape[0], far)
@@ -89,22 +92,22 @@ def _in_order(sample: Array, order: Array, is_far: Array) -> tuple[Array, Array]
 
 
 @column_totals("min")
-def _nearest_kept(products: Array, norms: Array, is_far: Array) -> tuple[Array]:
+def _nearest_kept(products: Array, half_norms: Array, is_far: Array) -> tuple[Array]:
     xp = namespace(products)
-    return (xp.where(is_far, xp.inf, norms / 2)[:, None] - products,)
+    return (xp.where(is_far, xp.inf, half_norms)[:, None] - products,)
 
 
 @column_totals("sum")
 def _count_near(
-    products: Array, norms: Array, is_far: Array, own_norms: Array, nearest_kept: Array
+    products: Array, half_norms: Array, is_far: Array, own_halves: Array, nearest_kept: Array
 ) -> tuple[Array]:
-    limits = _limits(own_norms, nearest_kept, 1 / SEPARATION)
-    return (((norms / 2)[:, None] - products < limits) & is_far[:, None],)
+    limits = _limits(own_halves, nearest_kept, 1 / SEPARATION)
+    return ((half_norms[:, None] - products < limits) & is_far[:, None],)
 
 
-def _limits(norms: Array, nearest_kept: Array, share: float) -> Array:
+def _limits(half_norms: Array, nearest_kept: Array, share: float) -> Array:
     """The score of a row at this share of the distance to the nearest kept row."""
-    return nearest_kept * share**2 + norms * ((share**2 - 1) / 2)
+    return nearest_kept * share**2 + half_norms * (share**2 - 1)
 
 
 @fused

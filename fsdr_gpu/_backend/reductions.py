@@ -128,6 +128,12 @@ def squared_norms(rows: Array) -> Array:
 
 
 @fused
+def half_squared_norms(rows: Array) -> Array:
+    """|y|^2 / 2 for each row y. Less x . y, that ranks rows by their distance from x."""
+    return squared_norms(rows) * 0.5
+
+
+@fused
 def row_dots(matrix: Array, vector: Array) -> Array:
     """`matrix @ vector`."""
     is_special = isinstance(matrix, Traced | SparseRows)

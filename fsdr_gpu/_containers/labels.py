@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fsdr_gpu._backend.devices import Array, arange, move, namespace, signed_view, to_host
+from fsdr_gpu._backend.devices import Array, arange, move, namespace, signed_view
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import (
     flatnonzero,
@@ -33,17 +33,19 @@ class Labels:
 
     def __init__(self, codes: Array, names: list[Any] | None = None) -> None:
         self.codes, n_rows = codes, codes.shape[0]
-        self._others = flatnonzero(_differs_from_common(codes, n_rows // 4))
+        probes = tuple(codes[row : row + 1] for row in (n_rows // 4, n_rows // 2, 3 * n_rows // 4))
+        self._others = flatnonzero(
+            _differs_from_common(signed_view(codes), tuple(map(signed_view, probes)))
+        )
         n_others = self._others.shape[0]
-        if n_others == 0:
-            (self._common,), found, starts, firsts = to_host(codes[:1]).tolist(), [], [], []
-        else:
-            tested = _first_of_others(codes, self._others, n_rows // 4)
-            more = _count_unlike_first(self._others[:, None], codes, self._others)
-            (self._common,), found, firsts, (n_more,) = map(
-                np.ndarray.tolist, fetch(*tested, *more)
-            )
-            starts, found, firsts = self._sort() if n_more else ([0], found, firsts)
+        asked = list(probes)
+        if n_others:
+            code = take(codes, first_other := self._others[:1])
+            asked += [code, first_other, *_count_unlike(self._others[:, None], codes, code)]
+        (one,), (two,), (three,), *about_others = map(np.ndarray.tolist, fetch(*asked))
+        self._common = one if one == two else three
+        found, firsts, (n_more,) = about_others or ([], [], [0])
+        starts, found, firsts = self._sort() if n_more else ([0], found, firsts)
 
         self._spans: dict[Hashable, slice | None] = {}
         self._firsts: dict[Hashable, int] = {}
@@ -87,27 +89,16 @@ class Labels:
         return numbered
 
 
-def _common(codes: Array, quarter: int) -> Array:
-    """The label that at least two of three rows have, if any, as a vector of one."""
-    xp = namespace(codes)
-    differ = xp.astype(codes[quarter, None] != codes[2 * quarter, None], xp.int64)
-    return take(codes, differ * (2 * quarter) + quarter)
-
-
 @fused
-def _differs_from_common(codes: Array, quarter: int) -> Array:
-    return codes != _common(codes, quarter)
-
-
-@fused
-def _first_of_others(codes: Array, others: Array, quarter: int) -> tuple[Array, Array, Array]:
-    first = take(others, arange(1, others))
-    return _common(codes, quarter), take(codes, first), first
+def _differs_from_common(codes: Array, probes: tuple[Array, Array, Array]) -> Array:
+    """Compare with the label that at least two of three rows have, if there is one."""
+    one, two, three = probes
+    return codes != namespace(codes).where(one == two, one, three)
 
 
 @column_totals("sum")
-def _count_unlike_first(rows: Array, codes: Array, others: Array) -> tuple[Array]:
-    return (take(codes, rows) != take(codes, take(others, arange(1, others))),)
+def _count_unlike(rows: Array, codes: Array, code: Array) -> tuple[Array]:
+    return (take(codes, rows) != code,)
 
 
 @fused

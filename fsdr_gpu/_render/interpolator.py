@@ -85,7 +85,8 @@ class Interpolator:
         rounding = Rounding.of(
             group, kinds, written, np.float64 if is_double else np.float32, points.extrapolates
         )
-        rounding = rounding and rounding.apart(budget(device).columns_apart)
+        if rounding is not None and block.cells.dtype == matrix.dtype:  # no cast may come first
+            rounding = rounding.apart(budget(device).columns_apart)
         blend = move_fields(Blend(matrix, cells, rounding, steps), device)
         exact_range = None
         if block.cells.dtype == np.longdouble != np.float64 and not points.extrapolates:

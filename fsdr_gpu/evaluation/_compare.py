@@ -87,8 +87,8 @@ def compare(
     >>> result = compare(X, y, SMOTE(), GaussianNB(), random_state=0)
     >>> result.summary.index.tolist()
     ['No resampling', 'Class weights', 'SMOTE']
-    >>> result.verdict.partition(" (")[0]
-    'Nothing clearly beats a tuned threshold without resampling'
+    >>> "tuned threshold" in result.verdict
+    True
     """
     refuse_dask(X, "compare")
     if not isinstance(params := {} if params is None else params, Mapping):

@@ -153,3 +153,12 @@ def test_new_rows_that_are_denser_than_the_table_are_refused_by_their_own_size(m
     assert FSDRSMOTE({1: 100_000}).fit_resample(X, y)[0].nnz < 4e6
     with pytest.raises(ValueError, match=r"would store about [\d,]+ values"):
         FSDRSMOTE({1: 100_000}, literal=True).fit_resample(X, y)
+
+
+@pytest.mark.parametrize("most", [2, 100])
+def test_word_counts_whose_distances_tie_give_the_rows_of_their_dense_form(most):
+    rng, odds = np.random.default_rng(0), 1 / np.arange(1, 3001)
+    counts = rng.multinomial(20, odds / odds.sum(), 1200).clip(max=most).astype(float)
+    y, sampler = (np.arange(1200) < 400).astype(int), FSDRSMOTE(random_state=0)
+    out = sampler.fit_resample(sp.csr_array(counts), y)[0]
+    assert_array_equal(out.toarray(), sampler.fit_resample(counts, y)[0])

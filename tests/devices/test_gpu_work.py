@@ -9,11 +9,11 @@ from tests import cupy_on_host
 
 # (sampler, table): the most launches and uploads, and the most waits
 LIMITS = {
-    (FSDRSMOTE, Shape(20_000, 8, "float64", 0.01)): (19, 3),
+    (FSDRSMOTE, Shape(20_000, 8, "float64", 0.01)): (17, 3),
     (FSDRSMOTE, Shape(20_000, 8, "float32", 0.01, n_classes=5)): (48, 4),
-    (FSDRSMOTE, Shape(12_000, 8, "float32", 0.2)): (119, 6),
-    (FSDRSMOTE, Shape(12_000, 8, "float32", 0.2, cells="zero-heavy")): (184, 11),
-    (SMOTE, Shape(12_000, 8, "float32", 0.2)): (45, 5),
+    (FSDRSMOTE, Shape(20_000, 8, "float32", 0.2)): (119, 6),
+    (FSDRSMOTE, Shape(20_000, 8, "float32", 0.2, cells="zero-heavy")): (187, 12),
+    (SMOTE, Shape(20_000, 8, "float32", 0.2)): (41, 5),
 }
 
 

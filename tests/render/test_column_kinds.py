@@ -1,11 +1,14 @@
 """Floats, integers, flags and missing cells, in arrays of every library."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fsdr_gpu import FSDRSMOTE, SMOTE, BorderlineSMOTE
+from fsdr_gpu._backend import budgets
 from tests.helpers import blobs, host, new_rows, rebuilt_rows, with_majority
 
 
@@ -177,3 +180,16 @@ def test_floats_with_more_digits_than_float64_stay_in_range(rng):
     rare = (1 + steps + np.arange(40) % 3)[:, None]
     new = new_rows(SMOTE(literal=True, random_state=0), *with_majority(rare))
     assert rare.min() <= new.min() < new.max() <= rare.max()
+
+
+@pytest.mark.parametrize("extrapolate", [False, True])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_few_whole_columns_are_rounded_as_many_would_be(rng, monkeypatch, dtype, extrapolate):
+    rare = rng.normal(size=(300, 12))
+    rare[:, [2, 7]] = rng.integers(-40, 40, (300, 2))
+    X, y = with_majority(rare.astype(dtype))
+    sampler = FSDRSMOTE(extrapolate=extrapolate, random_state=0)
+    apart = new_rows(sampler, X, y)
+    assert (apart[:, [2, 7]] % 1 == 0).all()
+    monkeypatch.setattr(budgets, "HOST", replace(budgets.HOST, columns_apart=0))
+    assert_array_equal(apart, new_rows(sampler, X, y))

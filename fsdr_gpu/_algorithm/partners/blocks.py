@@ -4,6 +4,7 @@ This makes a handful of calls for each block, which only the host can afford.
 """
 
 import math
+from bisect import bisect_left
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from fsdr_gpu._algorithm.fsdr import RowRoles
 from fsdr_gpu._algorithm.partners.rule import Partners, least_products
 from fsdr_gpu._backend.budgets import block_rows
 from fsdr_gpu._backend.devices import HostArray
-from fsdr_gpu._backend.indexing import concat, flatnonzero
+from fsdr_gpu._backend.indexing import concat, stable_order
 
 
 def search_blocks(roles: RowRoles) -> Partners:
@@ -20,15 +21,23 @@ def search_blocks(roles: RowRoles) -> Partners:
     clusters, n_kept = roles.clusters, len(roles.kept)
     n_blocks = round(n_kept / block_rows(roles.offsets.row_cells))
     if n_blocks < 2:
-        found = [_test(roles, clusters.anchors, None, range(len(clusters.sizes)))]
+        found = [_test(roles, clusters.anchors, None, clusters.anchors, range(len(clusters.sizes)))]
     else:
-        ends = clusters.sizes.cumsum().searchsorted(np.arange(1, n_blocks + 1) * n_kept // n_blocks)
-        firsts = [0, *accumulate(clusters.n_anchors.tolist())]
+        order, places = (
+            stable_order(clusters.labels, len(clusters.sizes)),
+            np.empty(n_kept, np.intp),
+        )
+        places[order] = np.arange(n_kept)
+        row_starts, anchor_starts = (
+            [0, *accumulate(counts.tolist())] for counts in (clusters.sizes, clusters.n_anchors)
+        )
+        cuts = (bisect_left(row_starts, block * n_kept / n_blocks) for block in range(n_blocks + 1))
         found = []
-        for start, stop in pairwise(dict.fromkeys([0, *(ends + 1).tolist()])):
-            rows = flatnonzero((clusters.labels >= start) & (clusters.labels < stop))
-            anchors = clusters.anchors[firsts[start] : firsts[stop]]
-            found.append(_test(roles, anchors, rows, range(start, stop)))
+        for start, stop in pairwise(dict.fromkeys(cuts)):
+            rows = order[row_starts[start] : row_starts[stop]]
+            anchors = clusters.anchors[anchor_starts[start] : anchor_starts[stop]]
+            own = places.take(anchors) - row_starts[start]
+            found.append(_test(roles, anchors, rows, own, range(start, stop)))
     counts, partners = zip(*found, strict=True)
     count = concat(counts)
     return Partners(
@@ -37,22 +46,18 @@ def search_blocks(roles: RowRoles) -> Partners:
 
 
 def _test(
-    roles: RowRoles, anchors: HostArray, rows: HostArray | None, numbers: range
+    roles: RowRoles, anchors: HostArray, rows: HostArray | None, own: HostArray, numbers: range
 ) -> tuple[HostArray, HostArray]:
     """How many partners each anchor has, and those in turn.
 
-    `rows` are the ascending members of the clusters with these `numbers`; None is all kept rows.
+    `rows` are the members of the clusters with these `numbers`, or None for all kept rows. `own` is
+    each anchor's place among them.
     """
-    labels, norms, kept, own = (
-        roles.clusters.labels,
-        roles.offsets.squared_norms,
-        roles.kept,
-        anchors,
-    )
+    labels, norms, kept = roles.clusters.labels, roles.offsets.squared_norms, roles.kept
     lines = labels.take(anchors)
     if rows is not None:
         labels, norms, kept = labels.take(rows), norms.take(rows), kept.take(rows)
-        lines, own = lines - numbers.start, rows.searchsorted(anchors)
+        lines -= numbers.start
     is_member = np.arange(numbers.start, numbers.stop)[:, None] == labels
     limits = np.where(is_member, least_products(norms), np.inf).take(lines, 0)
     accepted = (roles.offsets.products(anchors, rows) > limits).ravel()
