@@ -93,10 +93,12 @@ def write_cells(function: Callable[..., Array], arguments: tuple[Any, ...], out:
         out[...] = namespace(out).astype(function(*arguments), out.dtype, copy=False)
 
 
-def blend_pieces(n_rows: int, row_bytes: int, device: Device) -> list[slice]:
+def blend_pieces(
+    n_rows: int, row_bytes: int, device: Device, allocates: bool = True
+) -> list[slice]:
     """Runs of rows to blend at once, so that the temporaries stay in cache. CuPy makes none."""
     if is_cupy(device):
         return [slice(0, n_rows)]
-    is_serial = on_host(device) and not in_pool()
-    n_bytes = SERIAL_BLEND_BYTES if is_serial else budget(device).blend_bytes
+    needs_small = allocates and on_host(device) and not in_pool()
+    n_bytes = SERIAL_BLEND_BYTES if needs_small else budget(device).blend_bytes
     return slices(n_rows, n_bytes // max(row_bytes, 1))

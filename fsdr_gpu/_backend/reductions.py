@@ -90,8 +90,7 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
     Straight down a narrow matrix NumPy is many times slower, and a float32 sum drifts.
     """
     n_rows, width = matrix.shape
-    is_short = n_rows <= SHORT_RUN or width == 0
-    if is_short and isinstance(matrix, np.ndarray):
+    if n_rows <= SHORT_RUN and isinstance(matrix, np.ndarray):
         if operation == "sum" and (kind := matrix.dtype.kind) == "f":
             return ones(n_rows, matrix.dtype).dot(matrix)
         if operation == "sum" and kind == "b":
@@ -105,7 +104,7 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
         return getattr(matrix, _TORCH_METHODS[operation])(0)
     if matrix.dtype == xp.bool and not on_host(matrix):
         matrix = xp.astype(matrix, xp.int32)
-    if is_short:
+    if n_rows <= SHORT_RUN or width == 0:
         return getattr(xp, operation)(matrix, axis=0)
     n_folded = n_rows // FOLD_DEPTH
     body = xp.reshape(matrix[: n_folded * FOLD_DEPTH, :], (1, FOLD_DEPTH, n_folded * width))

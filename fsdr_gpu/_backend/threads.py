@@ -4,6 +4,7 @@ import math
 import operator
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -48,14 +49,15 @@ def map_pieces(
 
 def _share(work: Callable[[Item], Result], pieces: Sequence[Item], n_threads: int) -> list[Result]:
     """The caller works too, so short work is done before the pool's threads have woken."""
-    waiting, results = iter(list(enumerate(pieces))), {}
+    waiting, results = deque(enumerate(pieces)), {}
 
     def take_pieces() -> None:
         try:
-            for number, piece in waiting:
+            while (next_piece := _first_of(waiting)) is not None:
+                number, piece = next_piece
                 results[number] = work(piece)
         finally:
-            list(waiting)  # after an error, this leaves the other threads nothing to take
+            waiting.clear()  # after an error, this leaves the other threads nothing to take
 
     pool = _pool(n_threads, os.getpid())
     helpers = [pool.submit(take_pieces) for _ in range(min(n_threads, len(pieces)) - 1)]
@@ -65,6 +67,13 @@ def _share(work: Callable[[Item], Result], pieces: Sequence[Item], n_threads: in
         if not helper.cancel():
             helper.result()
     return [results[number] for number in range(len(pieces))]
+
+
+def _first_of(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:

@@ -39,9 +39,9 @@ class Kinds:
     def of(cls, group: Columns, rules: Rules) -> "Kinds":
         """Apply the rules to a class's columns."""
         survey, n_rows = group.survey, group.values.shape[0]
-        least = math.inf if rules.literal else max(LEAST_COMMON, -(-n_rows // COMMON_ONE_IN))
+        least = math.inf if rules.literal else max(LEAST_COMMON, math.ceil(n_rows / COMMON_ONE_IN))
         is_blended, is_common = survey.varies, survey.n_holding >= least
-        is_whole = survey.n_fractional == (-1 if rules.literal else 0)
+        is_whole = np.zeros_like(is_blended) if rules.literal else survey.n_fractional == 0
         is_pair = None
         if np.count_nonzero(survey.has_no_middle):
             is_pair = _is_pair(group, rules)

@@ -35,17 +35,19 @@ class Blend:
     rounding: Rounding | None
     steps_with_gaps: tuple[bool, ...]  # whether a step's target can have a gap that matters
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the rows are finished where the last step puts them."""
+        return self.cells is None and (self.rounding is None or self.rounding.places is not None)
+
     @fused
     def rows(self, plan: Plan, draws: Array, out: Array | None = None) -> Array:
         """The planned rows, with NaN in the anchor's gaps unless there are `cells`."""
         rows = anchors = take_briefly(self.points, plan.anchor, 0)
-        is_plain = self.cells is None and (
-            self.rounding is None or self.rounding.places is not None
-        )
         for number, (target, fraction) in enumerate(plan.steps):
             ahead = take_briefly(self.points, target, 1 + number)
             ahead = fill_nan(ahead, anchors) if self.steps_with_gaps[number] else ahead
-            is_result = is_plain and number == len(plan.steps) - 1
+            is_result = self.is_in_place and number == len(plan.steps) - 1
             rows = lerp(rows, ahead, fraction[:, None], out if is_result else None)
         if self.rounding is not None:
             rows = self.rounding.apply(rows, draws[:, None])
@@ -93,6 +95,13 @@ class Interpolator:
             own = block.cells[:, group.places[chosen]]
             exact_range = np.array([np.fmin.reduce(own), np.fmax.reduce(own)])
         return cls(blend, group, None if is_whole_block else chosen, exact_range)
+
+    @property
+    def allocates(self) -> bool:
+        """Whether writing makes temporaries as large as the rows."""
+        return (
+            self.chosen is not None or not self.blend.is_in_place or any(self.blend.steps_with_gaps)
+        )
 
     def write(self, plan: Plan, draws: Array | None, out: Array) -> None:
         """Write into `out`, which holds the anchors' cells unless the whole block is written."""

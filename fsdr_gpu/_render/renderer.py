@@ -31,7 +31,8 @@ class BlockRenderer:
     def write(self, plan: Plan, draws: Array | None, outs: Sequence[Array]) -> None:
         """Write each block's columns into its own matrix of `outs`. `draws` are for rounding."""
         for block, interpolators, out in zip(self._blocks, self._interpolators, outs, strict=True):
-            pieces = blend_pieces(out.shape[0], self._cell_bytes * out.shape[1], out)
+            allocates = not interpolators or interpolators[0].allocates
+            pieces = blend_pieces(out.shape[0], self._cell_bytes * out.shape[1], out, allocates)
             for rows in pieces:
                 part, cells = (plan, out) if len(pieces) == 1 else (plan.part(rows), out[rows, :])
                 if not interpolators or interpolators[0].chosen is not None:

@@ -84,11 +84,11 @@ def compare(
     >>> from fsdr_gpu import SMOTE
     >>> from fsdr_gpu.evaluation import compare
     >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> result = compare(X, y, SMOTE(), GaussianNB(), random_state=0)
+    >>> result = compare(X, y, SMOTE(), GaussianNB(), random_state=1)
     >>> result.summary.index.tolist()
     ['No resampling', 'Class weights', 'SMOTE']
-    >>> "tuned threshold" in result.verdict
-    True
+    >>> result.verdict.partition(" (")[0]
+    'Nothing clearly beats a tuned threshold without resampling'
     """
     refuse_dask(X, "compare")
     if not isinstance(params := {} if params is None else params, Mapping):

@@ -5,7 +5,9 @@ import random
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from scipy import stats
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from fsdr_gpu import FSDRSMOTE
@@ -86,6 +88,22 @@ def test_draws_are_valid_and_uniform(backend, n_rows, n_features, n_clusters):
     assert run.anchor_p() > ALPHA
     assert run.step_p() > ALPHA
     assert not has_partner.any() or run.partner_p() > ALPHA
+
+
+@pytest.mark.parametrize("std_factor", [1, 3.5])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_blocks_list_every_valid_partner_also_where_some_have_no_anchor(
+    monkeypatch, is_sparse, std_factor
+):
+    monkeypatch.setattr("fsdr_gpu._containers.sparse.is_fitted_dense", lambda *_: False)
+
+    def hold(data):
+        return csr_array(data) if is_sparse and data.ndim == 2 else data
+
+    run = Run(gaussian(900, 3), 400_000, hold, std_factor=std_factor)
+    drawn = np.zeros_like(run.valid)
+    drawn[run.anchor, run.partner] = run.anchor != run.partner
+    assert_array_equal(drawn[run.boundary], run.valid[run.boundary])
 
 
 def test_with_many_draws_every_valid_pair_is_equally_likely(backend):

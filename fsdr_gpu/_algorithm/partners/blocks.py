@@ -36,8 +36,9 @@ def search_blocks(roles: RowRoles) -> Partners:
         for start, stop in pairwise(dict.fromkeys(cuts)):
             rows = order[row_starts[start] : row_starts[stop]]
             anchors = clusters.anchors[anchor_starts[start] : anchor_starts[stop]]
-            own = places.take(anchors) - row_starts[start]
-            found.append(_test(roles, anchors, rows, own, range(start, stop)))
+            if len(anchors):
+                own = places.take(anchors) - row_starts[start]
+                found.append(_test(roles, anchors, rows, own, range(start, stop)))
     counts, partners = zip(*found, strict=True)
     count = concat(counts)
     return Partners(
