@@ -5,6 +5,7 @@ from dataclasses import replace
 import imblearn.over_sampling
 import numpy as np
 import pytest
+import scipy.sparse
 from imblearn.combine import SMOTEENN, SMOTETomek
 
 import fsdr_gpu
@@ -31,9 +32,9 @@ def resampling(make, X, y, **parameters):
     return lambda: make(random_state=0, **parameters).fit_resample(X, y)
 
 
-def peer_of(name, X, y):
+def peer_of(name, X, y, **parameters):
     """The namesake, or SMOTE where there is none; nothing where it fails on the table."""
-    peer = resampling(NAMESAKES.get(name, NAMESAKES["SMOTE"]), X, y)
+    peer = resampling(NAMESAKES.get(name, NAMESAKES["SMOTE"]), X, y, **parameters)
     try:
         peer()
     except (RuntimeError, ValueError):
@@ -48,6 +49,27 @@ def test_table(race, table, name):
     peers = peer_of(name, X, y) if race.with_peers and name != "RNSMOTE" else {}
     case = f"{name}, {X.shape[0]:,} x {X.shape[1]:,}"
     race(table, case, resampling(getattr(fsdr_gpu, name), X, y), peers)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_table_with_a_category(race, table):
+    X, y = TABLES[table](6_000)
+    codes = np.random.default_rng(0).integers(5, size=(len(y), 1))
+    X = scipy.sparse.hstack([codes, X], "csr") if table == "TF-IDF" else np.hstack([codes, X])
+    peers = peer_of("SMOTENC", X, y, categorical_features=[0]) if race.with_peers else {}
+    ours = resampling(fsdr_gpu.SMOTENC, X, y, categorical_features=[0])
+    race(table, f"SMOTENC, {X.shape[0]:,} x {X.shape[1]:,}", ours, peers)
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.filterwarnings("ignore:Passing a sparse matrix to SMOTEN")
+def test_table_of_categories(race, table):
+    X, y = TABLES[table](6_000)
+    X = (X[:, :200] > 0).astype(int) if table == "TF-IDF" else np.ceil(X).clip(-3, 3).astype(int)
+    peers = peer_of("SMOTEN", X, y) if race.with_peers else {}
+    race(
+        table, f"SMOTEN, {X.shape[0]:,} x {X.shape[1]:,}", resampling(fsdr_gpu.SMOTEN, X, y), peers
+    )
 
 
 def test_many_small_classes(race):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import imblearn.over_sampling as imblearn
 import psutil
 import pytest
+from sklearn import datasets
 
 from benchmarks.datasets import TASKS, DatasetUnavailable, load_dataset
 from benchmarks.speed.generated import Shape
@@ -32,6 +33,14 @@ GPU_TARGETS = {
 }
 SHAPES = list(CPU_TARGETS | GPU_TARGETS)
 SHAPES += [replace(shape, is_noise=True) for shape in (FRAUD, MILLION, TEN_MILLION)]
+# Small real tasks that ship with scikit-learn, each with the rule that makes its rare class.
+OTHER_TASKS = {
+    "Breast cancer": (datasets.load_breast_cancer, lambda y: y == 0),
+    "Diabetes, over 230": (datasets.load_diabetes, lambda y: y > 230),
+    "Digits, 8": (datasets.load_digits, lambda y: y == 8),
+    "Iris, virginica": (datasets.load_iris, lambda y: y == 2),
+    "Wine, third cultivar": (datasets.load_wine, lambda y: y == 2),
+}
 # The input, the output, and the copy of the output that is timed.
 INPUTS_IN_MEMORY = 5.5
 
@@ -54,6 +63,13 @@ def race_on_real_data(race, table, case, load, backend, target=""):
 def test_paper_tasks(race, backend, name):
     target = "6x" if name == "Dry_bean4" and not backend.is_gpu else ""
     race_on_real_data(race, "The paper's tasks", name, TASKS[name].load, backend, target)
+
+
+@pytest.mark.parametrize("name", OTHER_TASKS)
+def test_other_small_tasks(race, backend, name):
+    load, is_rare = OTHER_TASKS[name]
+    X, y = load(return_X_y=True)
+    race_on_real_data(race, "Other small tasks", name, lambda: (X, is_rare(y).astype(int)), backend)
 
 
 def test_dry_bean(race, backend):
