@@ -67,6 +67,11 @@ class Clusters:
             labels, sizes, n_anchors, anchors, *_members_and_sizes(runs.order, boundary, safe)
         )
 
+    @property
+    def n_pairs(self) -> int:
+        """How many pairs there are of an anchor and a row of its cluster."""
+        return int(self.n_anchors.dot(self.sizes))
+
     def means(self, X: Array, guess: Array | None) -> Array:
         """Each cluster's mean. If `X` has gaps, `guess` is a typical row, and gaps are skipped."""
         return group_means(X, self.labels, self._sizes, self._members, guess)

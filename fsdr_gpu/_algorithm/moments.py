@@ -11,7 +11,7 @@ from fsdr_gpu._backend.cells import at_least, at_most, fill_nan, observed
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.locks import cached_property
-from fsdr_gpu._backend.reductions import NEVER_ZERO, column_totals, reduce_columns
+from fsdr_gpu._backend.reductions import NEVER_ZERO, column_squares, column_totals, reduce_columns
 from fsdr_gpu._backend.sparse_rows import SparseRows
 
 
@@ -51,7 +51,7 @@ class Moments:
     @cached_property
     def sums_of_squares(self) -> Array:
         """Of each column's deviations."""
-        return _sums_of_squares(self.deviations)[0]
+        return column_squares(self.deviations)
 
     @cached_property
     def variance(self) -> Array:
@@ -103,8 +103,3 @@ def _centred(residuals: Array, rest: Array, counts: Array, weights: Array | None
     if weights is not None:
         residuals *= weights
     return residuals
-
-
-@column_totals("sum")
-def _sums_of_squares(deviations: Array) -> tuple[Array]:
-    return (deviations * deviations,)

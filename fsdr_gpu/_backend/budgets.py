@@ -26,8 +26,8 @@ SERIAL_BLEND_BYTES = 120_000
 SMALL_OPERAND_CELLS = 2**13
 # Multiplications in a block of the partner test, in which a pair's other work counts as 32.
 BLOCK_PRODUCTS = 2**20
-# `listed_pairs` for sparse rows, on which each round of windows costs more.
-LISTED_SPARSE_PAIRS = 2**20
+# Blocks with more multiplications than this, on average, are shared among threads.
+THREADED_BLOCK_PRODUCTS = 2**22
 # A sparse class is fitted as a dense one if that has few cells, or few for each stored one.
 MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO = 2**18, 6
 # Fitting a class holds about this many copies of its rows.
@@ -60,7 +60,7 @@ class Budget:
     one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
     window_growth: int  # from round to round; each round is a wait on a GPU
-    listed_pairs: int  # a class with no more pairs within its clusters has them all tested
+    listed_pairs: int  # for narrow, dense rows; see the function of this name
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
@@ -119,6 +119,15 @@ def is_fitted_on_host(n_rows: int, n_columns: int) -> bool:
 def is_fitted_dense(n_cells: int, n_stored: int) -> bool:
     """Whether a sparse class with so many cells in the columns that it uses is made dense."""
     return n_cells <= max(MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO * n_stored)
+
+
+def listed_pairs(device: Device, row_cells: int, is_sparse: bool) -> int:
+    """With no more pairs than this within its clusters, a class has them all tested.
+
+    The other way, by windows, gathers each row several times. That costs most if rows are wide or
+    sparse.
+    """
+    return budget(device).listed_pairs * (4 if is_sparse else min(max(row_cells // 32, 1), 8))
 
 
 def block_rows(row_cells: int) -> int:

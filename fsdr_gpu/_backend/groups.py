@@ -145,7 +145,7 @@ def _means(pivots: Array, sums: Array, counts: Array) -> Array:
 
 @fused
 def _from_centres(rows: Array, centres: Array, groups: Array) -> Array:
-    return rows - take(centres, groups)
+    return take(-centres, groups) + rows  # in this order NumPy reuses the temporary
 
 
 @dataclass

@@ -116,6 +116,23 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
     return _fold_columns(operation, folded if rest is None else xp.concat([folded, rest]))
 
 
+def column_squares(matrix: Array) -> Array:
+    """Each column's sum of squares."""
+    n_rows, width = matrix.shape
+    if n_rows <= SHORT_RUN or not isinstance(matrix, np.ndarray):
+        return _column_squares(matrix)[0]
+    # As in `_fold_columns`, but with no temporary of squares.
+    n_folded = n_rows // FOLD_DEPTH
+    body = matrix[: n_folded * FOLD_DEPTH].reshape(FOLD_DEPTH, n_folded * width)
+    folded = np.einsum("ij,ij->j", body, body).reshape(n_folded, width)
+    return _fold_columns("sum", np.concatenate([folded, matrix[n_folded * FOLD_DEPTH :] ** 2]))
+
+
+@column_totals("sum")
+def _column_squares(matrix: Array) -> tuple[Array]:
+    return (matrix * matrix,)
+
+
 @fused
 def squared_norms(rows: Array) -> Array:
     """The squared length of each vector along the last axis."""

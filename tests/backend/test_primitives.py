@@ -31,6 +31,12 @@ def test_column_reductions_match_numpy_and_keep_nan(library, rng, operation, n_r
     assert_allclose(host(reductions.reduce_columns(operation, library(X.T.copy()).T)), expected)
 
 
+@pytest.mark.parametrize("n_rows", [1, 2048, 2049, 4096])
+def test_column_squares_match_numpy(library, rng, n_rows):
+    X = rng.normal(size=(n_rows, 3))
+    assert_allclose(host(reductions.column_squares(library(X))), (X * X).sum(axis=0))
+
+
 def test_a_long_float32_sum_does_not_drift(library):
     X = library(np.full((2_000_000, 2), 100.1, np.float32))
     assert_allclose(host(reductions.reduce_columns("sum", X)) / 2e6, 100.1, rtol=3e-6)

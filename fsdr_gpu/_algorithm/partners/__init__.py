@@ -4,7 +4,7 @@ from fsdr_gpu._algorithm.fsdr import RowRoles
 from fsdr_gpu._algorithm.partners.blocks import search_blocks
 from fsdr_gpu._algorithm.partners.windows import search_windows
 from fsdr_gpu._algorithm.triangles import TrianglePlanner
-from fsdr_gpu._backend.budgets import LISTED_SPARSE_PAIRS, budget
+from fsdr_gpu._backend.budgets import listed_pairs
 from fsdr_gpu._backend.devices import Array, namespace
 from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import take
@@ -16,8 +16,8 @@ def find_partners(
 ) -> TrianglePlanner:
     """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
     clusters, anchors = roles.clusters, roles.clusters.anchors
-    most = budget(anchors).listed_pairs if roles.offsets.sparse is None else LISTED_SPARSE_PAIRS
-    if clusters.n_anchors.dot(clusters.sizes) <= most:
+    offsets = roles.offsets
+    if clusters.n_pairs <= listed_pairs(anchors, offsets.row_cells, offsets.sparse is not None):
         found = search_blocks(roles)
     else:
         found = search_windows(roles, n_draws, seed.stream(anchors))
