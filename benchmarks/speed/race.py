@@ -55,9 +55,10 @@ class Race:
         """`weigh` adds the peak memory and the time to copy the output, for array results."""
         self.benchmark.group = table
         waiting = _waiting(ours, backend)
-        if backend.is_gpu:
-            waiting()  # the first call compiles kernels
-        self.benchmark.pedantic(waiting, rounds=_rounds(_seconds(waiting)))
+        # The first call compiles kernels or touches fresh memory, so it cannot set the rounds.
+        first = _seconds(waiting)
+        is_slow = first > SLOW_SECONDS and not backend.is_gpu
+        self.benchmark.pedantic(waiting, rounds=1 if is_slow else _rounds(_seconds(waiting)))
         row = Row(table, str(case), backend.name, self.benchmark.stats.stats.median, target=target)
         if weigh:
             output = ours()

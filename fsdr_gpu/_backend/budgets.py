@@ -18,7 +18,7 @@ MAX_FUSED_JOIN = (8, 2**21)
 # A GPU reads and writes memory in runs of this size.
 SECTOR_BYTES = 32
 # Jobs that write fewer cells than this, on average, are not shared among threads.
-MIN_THREADED_CELLS = 2**17
+MIN_THREADED_CELLS = 2**16
 # Outside the pool a blend's temporary is small enough for malloc to reuse. In it, a larger one
 # spares the threads from trading the interpreter lock.
 SERIAL_BLEND_BYTES = 120_000

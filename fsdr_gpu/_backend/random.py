@@ -40,6 +40,10 @@ class Seed(ISeedSequence):
             return _CuPyStream(self, device)
         return _TorchStream(self, device) if is_torch_array(device) else Stream(self, device)
 
+    def generator(self) -> np.random.Generator:
+        """This seed's draws on the host."""
+        return np.random.Generator(np.random.SFC64(self))  # type: ignore[arg-type]
+
     def as_integer(self) -> int:
         """This seed in the form that other libraries' estimators take."""
         return int(self.generate_state(1)[0]) // 2
@@ -54,7 +58,7 @@ class Stream:
     """Random draws for any array library: made by NumPy, then moved."""
 
     def __init__(self, seed: Seed, device: Device) -> None:
-        self.host = np.random.Generator(np.random.SFC64(seed))  # type: ignore[arg-type]
+        self.host = seed.generator()
         self._device = device
 
     def uniform(self, n: int, dtype: DType) -> Array:

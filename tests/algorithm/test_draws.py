@@ -77,6 +77,7 @@ def gaussian(n_rows, n_features):
         (3000, 24, 1),
         (2500, 40, 3),
         (200, 300, 2),
+        (900, 200, 4),
     ],
 )
 def test_draws_are_valid_and_uniform(backend, n_rows, n_features, n_clusters):

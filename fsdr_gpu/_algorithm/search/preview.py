@@ -7,6 +7,7 @@ import numpy as np
 
 from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.devices import HostArray, move, namespace
+from fsdr_gpu._backend.random import Seed
 from fsdr_gpu._backend.transfers import fetch
 
 # Scaled cells stay below 2 to this power, so that float32 holds any sum of their squares.
@@ -30,7 +31,7 @@ class Preview:
         cost the search little. Neither the sample nor its seed has a bearing on any result.
         """
         xp, n_rows = namespace(points.dense), points.n_rows
-        chosen = np.random.default_rng(0).choice(n_rows, min(2 * math.isqrt(n_rows), n_rows), False)
+        chosen = Seed(0).generator().choice(n_rows, min(2 * math.isqrt(n_rows), n_rows), False)
         sample = points.take(move(chosen, points.dense))
         largest = points.penalty
         if points.sparse is not None:

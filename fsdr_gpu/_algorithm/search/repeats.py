@@ -6,6 +6,7 @@ from fsdr_gpu._algorithm.search.points import SearchPoints
 from fsdr_gpu._backend.budgets import row_pieces
 from fsdr_gpu._backend.devices import Array, arange, move, namespace, widest_float
 from fsdr_gpu._backend.indexing import concat, flatnonzero, put, take
+from fsdr_gpu._backend.random import Seed
 
 
 def has_repeats(sample: SearchPoints) -> bool:
@@ -30,7 +31,7 @@ def first_copies(points: SearchPoints, n_copies: int) -> tuple[Array, Array]:
 
 def _fingerprints(points: SearchPoints) -> Array:
     """A number for each row, which equal rows share and others hardly ever do."""
-    xp, rng = namespace(points.dense), np.random.default_rng(0)
+    xp, rng = namespace(points.dense), Seed(0).generator()
     dtype = widest_float(points.dense)
 
     def weighted_sums(matrix: Array) -> Array:
