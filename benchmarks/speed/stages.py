@@ -22,7 +22,7 @@ STAGES = {
     "fsdr_gpu._algorithm.fsdr.Clusters.of": "clusters",
     "fsdr_gpu._algorithm.clusters.group_means": "centres",
     "fsdr_gpu._samplers.fsdr_smote.find_partners": "partners",
-    "fsdr_gpu._core.neighborhoods.nearest_neighbors": "neighbours",
+    "fsdr_gpu._features.space.nearest_neighbors": "neighbours",
     "fsdr_gpu._base.sampler.append": "output",
 }
 
