@@ -87,8 +87,10 @@ class Interpolator:
         rounding = Rounding.of(
             group, kinds, written, np.float64 if is_double else np.float32, points.extrapolates
         )
-        if rounding is not None and block.cells.dtype == matrix.dtype:  # no cast may come first
-            rounding = rounding.apart(budget(device).columns_apart)
+        # Columns that are rounded apart are rounded in the output, so it must hold the same floats.
+        share = budget(device).columns_apart
+        if rounding is not None and share and block.cells.dtype == matrix.dtype:
+            rounding = rounding.apart(share)
         blend = move_fields(Blend(matrix, cells, rounding, steps), device)
         exact_range = None
         if block.cells.dtype == np.longdouble != np.float64 and not points.extrapolates:
