@@ -60,7 +60,7 @@ class Budget:
     one_hot_cells: int  # in the largest one-hot matrix that is used to sum groups
     partner_window: int  # candidates that an anchor is tested against at first
     window_growth: int  # from round to round; each round is a wait on a GPU
-    listed_pairs: int  # for narrow, dense rows; see the function of this name
+    listed_pairs: int  # for narrow rows; see the function of this name
     tested_cells: int  # in one batch of the partner test
     distance_cells: int  # in one tile of distances,
     distance_width: int  # which spans at most this many rows
@@ -121,13 +121,12 @@ def is_fitted_dense(n_cells: int, n_stored: int) -> bool:
     return n_cells <= max(MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO * n_stored)
 
 
-def listed_pairs(device: Device, row_cells: int, is_sparse: bool) -> int:
+def listed_pairs(device: Device, n_columns: int) -> int:
     """With no more pairs than this within its clusters, a class has them all tested.
 
-    The other way, by windows, gathers each row several times. That costs most if rows are wide or
-    sparse.
+    The other way, by windows, gathers each row several times, which costs most if rows are wide.
     """
-    return budget(device).listed_pairs * (4 if is_sparse else min(max(row_cells // 32, 1), 8))
+    return budget(device).listed_pairs * min(max(n_columns // 32, 1), 8)
 
 
 def block_rows(row_cells: int) -> int:

@@ -162,3 +162,15 @@ def test_word_counts_whose_distances_tie_give_the_rows_of_their_dense_form(most)
     y, sampler = (np.arange(1200) < 400).astype(int), FSDRSMOTE(random_state=0)
     out = sampler.fit_resample(sp.csr_array(counts), y)[0]
     assert_array_equal(out.toarray(), sampler.fit_resample(counts, y)[0])
+
+
+@pytest.mark.parametrize(("n_rare", "n_columns"), [(700, 20), (1300, 600), (1900, 600)])
+def test_dense_and_sparse_rows_search_for_partners_in_the_same_way(monkeypatch, n_rare, n_columns):
+    monkeypatch.setattr("fsdr_gpu._containers.sparse.is_fitted_dense", lambda *_: False)
+    X = sp.random_array((n_rare + 1, n_columns), density=8 / n_columns, random_state=0).tocsr()
+    y = np.arange(n_rare + 1).clip(max=1)
+    runs = [FSDRSMOTE({1: 2 * n_rare}, n_clusters=1, random_state=0) for _ in range(2)]
+    for sampler, table in zip(runs, (X, X.toarray()), strict=True):
+        sampler.fit_resample(table, y)
+    assert np.mean(runs[0].provenance_.partner != runs[0].provenance_.anchor) > 0.1
+    assert_array_equal(*(sampler.provenance_.partner for sampler in runs))

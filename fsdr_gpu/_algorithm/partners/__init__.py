@@ -16,8 +16,8 @@ def find_partners(
 ) -> TrianglePlanner:
     """Find enough valid partners for each boundary row to serve `n_draws` new rows."""
     clusters, anchors = roles.clusters, roles.clusters.anchors
-    offsets = roles.offsets
-    if clusters.n_pairs <= listed_pairs(anchors, offsets.row_cells, offsets.sparse is not None):
+    # The two searches draw differently, so the choice must be the same for dense and sparse rows.
+    if clusters.n_pairs <= listed_pairs(anchors, roles.centres.shape[1]):
         found = search_blocks(roles)
     else:
         found = search_windows(roles, n_draws, seed.stream(anchors))
