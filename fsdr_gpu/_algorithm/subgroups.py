@@ -14,7 +14,7 @@ from fsdr_gpu._backend.fusion import fused
 from fsdr_gpu._backend.indexing import concat, count_up_to, flatnonzero, spread_sample, take
 from fsdr_gpu._backend.reductions import column_totals, half_squared_norms, inner_products
 
-LEAST_GROUP, LEAST_SHARE = 8, 0.04
+LEAST_GROUP, LEAST_ONE_IN = 8, 25
 SEPARATION, REACH = 3, 0.5
 # A larger class is judged on a sample of this size, in which a group has 20 rows or more. One in
 # so many of the far rows is tried as a core.
@@ -23,7 +23,7 @@ SAMPLED_ROWS, TRIED_ONE_IN = 512, 3
 
 def least_group(m: int, n_sampled: int) -> int:
     """g, as a count of rows in a sample of the class."""
-    return math.ceil(max(LEAST_GROUP, LEAST_SHARE * m) * n_sampled / m)
+    return math.ceil(max(LEAST_GROUP * LEAST_ONE_IN, m) * n_sampled / (LEAST_ONE_IN * m))
 
 
 @dataclass
@@ -49,10 +49,8 @@ class Cores:
         sample, keys = _sample(distances, is_far, n_sampled, m > n_sampled)
         order, is_far = _in_order(sample, namespace(keys).argsort(keys, stable=False), is_far)
         sampled, n_far = take(rows, order), max(count_up_to(is_far, most), 1)
-        tried, half_norms = (
-            slice(0, n_far, TRIED_ONE_IN if m > n_sampled else 1),
-            half_squared_norms(sampled),
-        )
+        tried = slice(0, n_far, TRIED_ONE_IN if m > n_sampled else 1)
+        half_norms = half_squared_norms(sampled)
         candidates, own_halves = sampled[tried, :], half_norms[tried]
         products = inner_products(sampled, candidates)
         (nearest_kept,) = _nearest_kept(products, half_norms, is_far)

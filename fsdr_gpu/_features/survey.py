@@ -49,17 +49,19 @@ def survey(values: Array, zero: Array | float | None) -> tuple[Array, Survey]:
             low, high, *tallies = measure(extremes := _observed_extremes(values))
             low, high = np.where(low > high, np.nan, [low, high])
     counts, varies = np.array(tallies) if tallies else np.zeros((5, 0)), high > low
+    # Views of `counts`. A column has no middle if only its greatest value is above its least.
+    n_holding, n_high, n_above_low, n_fractional = counts[:3], counts[1], counts[3], counts[4]
     if tallies and is_screened:
         # Continuous columns, which the sample shows to be nothing special, are spared a full count.
-        is_special = counts[:3].max(axis=0) >= TELLING_COUNT
-        is_special |= (counts[3] <= counts[1]) | (counts[4] == 0)
+        is_special = n_holding.max(axis=0) >= TELLING_COUNT
+        is_special |= (n_above_low <= n_high) | (n_fractional == 0)
         if len(special := flatnonzero(is_special & varies)):
             zero = zero if isinstance(zero, float) else take_columns(zero, special)
             parts = (take_columns(array, special) for array in (values, *extremes))
             counts[:, special] = fetch(*_tallies(*parts, zero))
     low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
-    has_no_middle = counts[3] <= counts[1]
-    return values, Survey(low, high, varies, has_missing, counts[:3], has_no_middle, counts[4])
+    has_no_middle = n_above_low <= n_high
+    return values, Survey(low, high, varies, has_missing, n_holding, has_no_middle, n_fractional)
 
 
 @column_totals("min", "max")

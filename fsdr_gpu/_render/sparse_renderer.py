@@ -52,11 +52,8 @@ class SparseRenderer:
     ) -> None:
         (self._group,), (kinds,) = geometry.columns, geometry.kinds
         group, self._dtype = self._group, points.matrix.dtype
-        width, self._n_columns, self._row_cells = (
-            len(block.positions),
-            n_columns,
-            geometry.row_cells(),
-        )
+        width = len(block.positions)
+        self._n_columns, self._row_cells = n_columns, geometry.row_cells()
         self._positions = block.positions.astype(np.int32 if n_columns < 2**31 else np.int64)
         varying = block.positions.searchsorted(points.positions)
 

@@ -215,6 +215,16 @@ def test_every_container_gives_the_same_rows(hold, literal, seed):
     )
 
 
+@pytest.mark.parametrize("n_rows", [100, 175, 300, 350, 475])
+def test_the_least_group_is_exactly_eight_rows_or_four_percent(rng, n_rows):
+    least = max(8, n_rows // 25)
+    for n_grouped in (least - 1, least):
+        rare = rng.normal(size=(n_rows, 3))
+        rare[:n_grouped] += 100
+        kept = FSDRSMOTE().fit(*with_majority(rare)).class_models_[1].kept_indices
+        assert np.sum(kept < n_grouped) == (least if n_grouped == least else 0)
+
+
 @pytest.mark.parametrize("share", [0.26, 0.3, 0.4])
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_distant"), [(300, 1, 1), (300, 3, 2), (3000, 4, 4)]
