@@ -12,6 +12,7 @@ from fsdr_gpu._backend.fusion import fused, launch
 from fsdr_gpu._backend.host_calls import infinite_triangle
 from fsdr_gpu._backend.threads import in_pool
 
+# The largest matrix that a shared triangle masks. K-means seeds most classes on so many rows.
 TRIANGLE_SIZE = 128
 _ONE_OR_NAN = {dtype: np.array([1, np.nan], dtype) for dtype in (np.float32, np.float64)}
 

@@ -42,7 +42,7 @@ def _any(flags: Any, *, axis: int | None = None) -> Any:
     return np.any(flags, axis=axis)
 
 
-# NumPy's functions reach these methods only after a microsecond of dispatch.
+# NumPy's functions reach these methods only through a dispatch that costs as much as a small call.
 NUMPY = SimpleNamespace(**vars(np))
 NUMPY.any = _any
 NUMPY.argmax = lambda array, axis=None: array.argmax(axis)

@@ -8,16 +8,7 @@ import numpy as np
 from array_api_compat import is_torch_array
 from numpy.random.bit_generator import ISeedSequence
 
-from fsdr_gpu._backend.devices import (
-    Array,
-    Device,
-    DType,
-    HostArray,
-    is_cupy,
-    move,
-    namespace,
-    on_host,
-)
+from fsdr_gpu._backend.devices import Array, Device, DType, HostArray, is_cupy, move, namespace
 from fsdr_gpu._backend.fusion import launch
 
 
@@ -34,8 +25,6 @@ class Seed(ISeedSequence):
 
     def stream(self, device: Device) -> "Stream":
         """This seed's draws, made on `device`."""
-        if on_host(device):
-            return Stream(self, device)
         if is_cupy(device):
             return _CuPyStream(self, device)
         return _TorchStream(self, device) if is_torch_array(device) else Stream(self, device)

@@ -1,7 +1,7 @@
 """Buffers that each thread reuses for the rows that it is blending.
 
 A fresh array for each piece would cost page faults wherever malloc hands freed memory straight back
-to the system, as it does in Dask's workers. That can triple the time of a blend.
+to the system, as it does in Dask's workers.
 """
 
 import threading

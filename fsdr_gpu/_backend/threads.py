@@ -79,9 +79,8 @@ def _first_of(waiting: deque[Item]) -> Item | None:
 def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
     """Run independent jobs that fill `outs`: in threads if those are on the host, and large."""
     # Small jobs spend their time in Python, where threads only wait for each other.
-    if len(jobs) > 2 and sum(math.prod(out.shape) for out in outs) >= MIN_THREADED_CELLS * len(
-        jobs
-    ):
+    least_cells = MIN_THREADED_CELLS * len(jobs)
+    if len(jobs) > 2 and sum(math.prod(out.shape) for out in outs) >= least_cells:
         map_pieces(operator.call, jobs, outs[0])
         return
     for job in jobs:

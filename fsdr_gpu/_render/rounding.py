@@ -18,9 +18,8 @@ class Rounding:
     highest: Array
     lowest: Array | None  # None unless extrapolating: rounding alone cannot pass a whole bound
     is_partial: bool  # whether some blended column is not rounded
-    places: HostArray | None = (
-        None  # if given, it rounds these columns in place, and knows no other
-    )
+    # If given, only these columns have bounds, and they are rounded in place.
+    places: HostArray | None = None
 
     @classmethod
     def of(

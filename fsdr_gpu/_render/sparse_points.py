@@ -16,6 +16,7 @@ class LinedUp:
     """For each set of parents, a run of the cells that its new rows store."""
 
     row_starts: HostArray
+    lengths: HostArray
     columns: HostArray
     originals: HostArray  # the anchor's own cells
     values: list[HostArray]  # of each parent in turn, with NaN in its gaps
@@ -41,8 +42,6 @@ class SparsePoints:
         self._index = CellIndex(csr_array((stored.data, columns, stored.indptr), shape))
         has_unstored_zero = is_blended_zero & (np.bincount(columns, minlength=width) < shape[0])
         self._unstored = unstored if has_unstored_zero.any() else None
-        own_cells = np.diff(self._cells.indptr), self._cells.indices
-        self._own_values = self._look_up(np.arange(cells.shape[0]), *own_cells)
 
         # The cells of each point that make a new row store a cell where its anchor has none.
         is_blended_zero &= np.bincount(self._cells.indices, minlength=width) < cells.shape[0]
@@ -50,6 +49,9 @@ class SparsePoints:
         if (adds := is_blended_zero[columns]).any():
             self._additions = csr_array((adds, columns, stored.indptr), shape, copy=True)
             self._additions.eliminate_zeros()
+        else:  # a new row then stores just its anchor's cells, so those are looked up once
+            own_cells = np.diff(self._cells.indptr), self._cells.indices
+            self._own_values = self._look_up(np.arange(cells.shape[0]), *own_cells)
 
     def line_up(self, anchors: HostArray, targets: list[HostArray]) -> LinedUp:
         """Each set of parents is an anchor and a point of each of `targets`."""
@@ -67,7 +69,7 @@ class SparsePoints:
             values, others = [], [anchors, *targets]
         lengths = np.diff(row_starts)
         values += [self._look_up(points, lengths, columns) for points in others]
-        return LinedUp(row_starts, columns, originals, values)
+        return LinedUp(row_starts, lengths, columns, originals, values)
 
     def _look_up(self, points: HostArray, lengths: HostArray, columns: HostArray) -> HostArray:
         places = self._index.places(points, lengths, columns)

@@ -101,7 +101,7 @@ class SparseRenderer:
         start = fill_nan(start, originals if originals.dtype == self._dtype else 0.0)
         values = [start, *(fill_nan(np.add(end, gaps, out=end), start) for end in ends)]
         positions = self._positions.take(lined.columns)
-        return _Runs(lined.row_starts, np.diff(lined.row_starts), positions, values, exact)
+        return _Runs(lined.row_starts, lined.lengths, positions, values, exact)
 
     def _blend(self, runs: _Runs, plan: Plan, draws: Array | None) -> HostArray:
         new, *ends = runs.values
