@@ -12,9 +12,8 @@ from benchmarks.speed.backends import NumPy
 
 STAGES = {
     "fsdr_gpu._tables.labels.Targets.classes": "labels",
-    "fsdr_gpu._fitting.dataset.read_columns": "columns",
-    "fsdr_gpu._columns.geometry.Kinds.of": "columns",
-    "fsdr_gpu._samplers.fsdr_smote.class_cells": "scales and ties",
+    "fsdr_gpu._samplers.base.measure": "columns and ties",
+    "fsdr_gpu._samplers.fsdr_smote.class_cells": "scales",
     "fsdr_gpu._samplers.fsdr_smote.Clustering.by_kmeans": "k-means",
     "fsdr_gpu._fsdr.algorithm.noise_mask": "noise",
     "fsdr_gpu._fsdr.algorithm.boundary_mask": "boundary",

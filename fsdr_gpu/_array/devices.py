@@ -138,16 +138,16 @@ def to_host(array: Array) -> HostArray:
     return np.from_dlpack(array, device="cpu")
 
 
+def dense(rows: Array) -> Array:
+    """An array with all the cells of `rows`, which may be sparse."""
+    return rows.toarray() if isinstance(rows, SparseRows) else rows
+
+
 def as_scalar(value: Any) -> Any:
     """A 0-d array of any library, such as `y.sum()`, as a NumPy scalar; any other value as is."""
-    is_array = (
-        hasattr(value, "ndim")
-        and not isinstance(value, np.generic | type)
-        and is_array_api_obj(value)
-    )
-    return (
-        to_host(value)[()] if is_array and value.ndim == 0 and not is_dask_array(value) else value
-    )
+    if getattr(value, "ndim", None) != 0 or np.isscalar(value) or is_dask_array(value):
+        return value
+    return to_host(value)[()] if is_array_api_obj(value) else value
 
 
 def move(array: Array, device: Device) -> Array:

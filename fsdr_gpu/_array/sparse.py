@@ -1,10 +1,11 @@
 """A sparse matrix that takes the calls of a dense one, so the algorithm need not tell them apart.
 
 All unstored cells of a column share one value, its fill. Subtracting the mean or marking zeros as
-missing changes only the fill, so work and memory keep following the stored cells.
+missing changes only the fill, so work and memory stay in proportion to the stored cells. Once each
+row's cluster centre has been subtracted, the fill is a table with a row for each cluster.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,13 @@ WELL_FILLED_SHARE = 1 / 8
 
 @dataclass(frozen=True)
 class Pattern:
-    """Which cells are stored, in CSR form."""
+    """Which cells are stored, in CSR form, and which rows share a fill."""
 
     columns: Cells
     row_starts: Cells
     width: int
+    groups: Cells | None = None  # each row's group, if every group has its own fill
+    n_groups: int = 1
 
     @cached_property
     def rows(self) -> Cells:
@@ -35,14 +38,30 @@ class Pattern:
         return np.arange(len(self.row_starts) - 1).repeat(np.diff(self.row_starts))
 
     @cached_property
+    def fill_places(self) -> Cells:
+        """For each stored cell, the place of its group and column in the flattened fill."""
+        if self.groups is None:
+            return self.columns
+        return (self.groups * self.width).take(self.rows) + self.columns
+
+    @cached_property
     def n_unstored(self) -> Cells:
-        """For each column."""
-        return len(self.row_starts) - 1 - np.bincount(self.columns, minlength=self.width)
+        """How many cells each value of the fill stands for."""
+        n_stored = np.bincount(self.fill_places, minlength=self.n_groups * self.width)
+        if self.groups is None:
+            return len(self.row_starts) - 1 - n_stored
+        sizes = np.bincount(self.groups, minlength=self.n_groups)
+        return sizes[:, None] - n_stored.reshape(self.n_groups, -1)
 
     @cached_property
     def is_well_filled(self) -> Cells:
         """The columns that a dense product handles faster, such as those of the commonest words."""
-        return self.n_unstored < (1 - WELL_FILLED_SHARE) * (len(self.row_starts) - 1)
+        n_stored = np.bincount(self.columns, minlength=self.width)
+        return n_stored > WELL_FILLED_SHARE * (len(self.row_starts) - 1)
+
+    def in_groups(self, groups: Cells, n_groups: int) -> "Pattern":
+        """This pattern with its rows in groups. Rows that are grouped already keep their groups."""
+        return replace(self, groups=groups, n_groups=n_groups) if self.groups is None else self
 
     def holding(self, data: Cells) -> Any:
         """A SciPy matrix with `data` in these cells."""
@@ -67,7 +86,11 @@ def row_cells(row_starts: Cells, rows: Cells) -> tuple[Cells, Cells]:
 
 
 class SparseRows(NDArrayOperatorsMixin):
-    """Other operands are scalars, vectors with a value per column, or have the same pattern."""
+    """The stored cells, `data`, and the `fill` that stands in all other cells.
+
+    The other operands of an operation are scalars, vectors with a value per column, or sparse rows
+    that store the same cells. Grouped rows take only such operations, and sums by row or by group.
+    """
 
     ndim, device = 2, "cpu"
 
@@ -127,20 +150,20 @@ class SparseRows(NDArrayOperatorsMixin):
 
     def take_columns(self, columns: Cells) -> "SparseRows":
         """Some ascending columns."""
-        place = np.full(self.shape[1], -1)
-        place[columns] = np.arange(len(columns))
-        kept = np.flatnonzero((places := place.take(self.pattern.columns)) >= 0)
-        pattern = Pattern(places[kept], kept.searchsorted(self.pattern.row_starts), len(columns))
+        kept, places = self._stored_in(columns)
+        pattern = Pattern(places, kept.searchsorted(self.pattern.row_starts), len(columns))
         return SparseRows(self.data[kept], self.fill[columns], pattern)
 
     def with_stored_cells(self, columns: Cells, cells: Cells) -> "SparseRows":
         """A copy whose stored cells in some `columns` are taken from a matrix of those columns."""
-        place = np.full(self.shape[1], -1)
-        place[columns] = np.arange(len(columns))
-        changed = np.flatnonzero((places := place.take(self.pattern.columns)) >= 0)
-        data = self.data.copy()
-        data[changed] = cells[self.pattern.rows[changed], places[changed]]
+        (changed, places), data = self._stored_in(columns), self.data.copy()
+        data[changed] = cells[self.pattern.rows[changed], places]
         return SparseRows(data, self.fill, self.pattern)
+
+    def spread(self, table: Cells, groups: Cells) -> "SparseRows":
+        """`table[groups]`, with the same cells stored as in these rows."""
+        pattern = self.pattern.in_groups(groups, len(table))
+        return SparseRows(table.take(pattern.fill_places), table, pattern)
 
     def beside(self, more: Cells) -> "SparseRows":
         """These columns, followed by those of a dense matrix."""
@@ -164,14 +187,15 @@ class SparseRows(NDArrayOperatorsMixin):
 
     def row_sums(self) -> Cells:
         """Each row's sum. Flags count as numbers."""
-        data, fill = self._split()
-        return (sums_by(self.pattern.rows, data, self.shape[0]) + fill.sum()).astype(data.dtype)
+        (data, fill), groups = self._split(), self.pattern.groups
+        of_fill = fill.sum(axis=-1, dtype=np.float64)
+        sums = sums_by(self.pattern.rows, data, self.shape[0])
+        return (sums + (of_fill if groups is None else of_fill.take(groups))).astype(data.dtype)
 
     def group_sums(self, groups: Cells, n_groups: int) -> Cells:
         """The sum of each group's rows, as a dense matrix."""
-        (data, fill), width = self._split(), self.shape[1]
-        cells = (groups * width).take(self.pattern.rows) + self.pattern.columns
-        sums = sums_by(cells, data, n_groups * width).reshape(n_groups, width)
+        (data, fill), places = self._split(), self.pattern.in_groups(groups, n_groups).fill_places
+        sums = sums_by(places, data, n_groups * self.shape[1]).reshape(n_groups, self.shape[1])
         if fill.any():
             sums += np.bincount(groups, minlength=n_groups)[:, None] * fill
         return sums.astype(data.dtype, copy=False)
@@ -198,10 +222,6 @@ class SparseRows(NDArrayOperatorsMixin):
         dense[self.pattern.rows, self.pattern.columns] = self.data
         return dense
 
-    def tocsr(self) -> Any:
-        """The rows less the fill, which changes no distance between them."""
-        return self.as_sum[0]
-
     @cached_property
     def as_sum(self) -> tuple[Any, Cells]:
         """A CSR matrix and a fill that add up to these rows."""
@@ -209,92 +229,32 @@ class SparseRows(NDArrayOperatorsMixin):
         return self.pattern.holding(data), fill
 
     def _split(self) -> tuple[Cells, Cells]:
-        """Stored values and a row that add up to the matrix. Flags become numbers."""
+        """`as_sum`, with only the stored values of the matrix. Flags become numbers."""
         dtype = self.dtype if self.dtype.kind == "f" else np.float64
-        data, fill = self.data.astype(dtype, copy=False), self._used_fill.astype(dtype)
-        return data - fill.take(self.pattern.columns) if fill.any() else data, fill
+        data, fill = (part.astype(dtype, copy=False) for part in (self.data, self._used_fill))
+        return data - fill.take(self.pattern.fill_places) if fill.any() else data, fill
 
     @cached_property
     def _used_fill(self) -> Cells:
+        """The fill, with 0 where it stands for no cell. There it may be NaN or huge."""
         return np.where(self.pattern.n_unstored > 0, self.fill, self.dtype.type(0))
 
+    def _stored_in(self, columns: Cells) -> tuple[Cells, Cells]:
+        """Which stored cells are in some `columns`, and the place of each one's column there."""
+        place = np.full(self.shape[1], -1)
+        place[columns] = np.arange(len(columns))
+        found = np.flatnonzero((places := place.take(self.pattern.columns)) >= 0)
+        return found, places[found]
+
     def _cellwise(self, function: Any, *operands: Any) -> "SparseRows":
-        def stored(operand: Any) -> Any:
+        stored, fills, pattern = list(operands), list(operands), self.pattern
+        for number, operand in enumerate(operands):
             if isinstance(operand, SparseRows):
-                return operand.data
-            return operand.take(self.pattern.columns) if np.ndim(operand) else operand
-
-        fills = (each.fill if isinstance(each, SparseRows) else each for each in operands)
-        return self._like(function(*map(stored, operands)), function(*fills))
-
-    def _like(self, data: Cells, fill: Cells) -> "SparseRows":
-        return SparseRows(data, fill, self.pattern)
-
-
-@dataclass(frozen=True)
-class GroupedPattern:
-    """A pattern whose rows belong to groups. A table has a cell for each group and column."""
-
-    pattern: Pattern
-    groups: Cells
-    n_groups: int
-
-    @cached_property
-    def places(self) -> Cells:
-        """The place of each stored cell in a flattened table."""
-        return (self.groups * self.pattern.width).take(self.pattern.rows) + self.pattern.columns
-
-    @cached_property
-    def n_unstored(self) -> Cells:
-        """A table of how many cells are not stored."""
-        n_stored = np.bincount(self.places, minlength=self.n_groups * self.pattern.width)
-        sizes = np.bincount(self.groups, minlength=self.n_groups)
-        return sizes[:, None] - n_stored.reshape(self.n_groups, -1)
-
-
-class GroupedRows(SparseRows):
-    """Sparse rows with a fill for each group, such as rows less the centre of their cluster.
-
-    They take cell-by-cell operations, sums along rows and sums by their own groups.
-    """
-
-    def __init__(self, data: Cells, fill: Cells, grouped: GroupedPattern) -> None:
-        super().__init__(data, fill, grouped.pattern)
-        self.grouped = grouped
-
-    @classmethod
-    def spread(cls, table: Cells, grouped: GroupedPattern) -> "GroupedRows":
-        """For each row, its group's row of `table`."""
-        return cls(table.take(grouped.places), table, grouped)
-
-    def row_sums(self) -> Cells:
-        data, fill = self._split()
-        own = sums_by(self.pattern.rows, data, self.shape[0])
-        return (own + fill.sum(axis=1, dtype=np.float64).take(self.grouped.groups)).astype(
-            data.dtype
-        )
-
-    def group_sums(self, groups: Cells, n_groups: int) -> Cells:
-        sums = sums_by(self.grouped.places, self.data, self.fill.size).reshape(self.fill.shape)
-        sums += self.grouped.n_unstored * self._used_fill
-        return sums.astype(self.dtype, copy=False)
-
-    def _split(self) -> tuple[Cells, Cells]:
-        dtype = self.dtype if self.dtype.kind == "f" else np.float64
-        fill = self._used_fill.astype(dtype, copy=False)
-        return self.data - fill.take(self.grouped.places), fill
-
-    @cached_property
-    def _used_fill(self) -> Cells:
-        return np.where(self.grouped.n_unstored > 0, self.fill, self.dtype.type(0))
-
-    def _like(self, data: Cells, fill: Cells) -> "GroupedRows":
-        return GroupedRows(data, fill, self.grouped)
-
-
-def dense(rows: Any) -> Any:
-    """An array with all the cells of `rows`, which may be one already."""
-    return rows.toarray() if isinstance(rows, SparseRows) else rows
+                stored[number], fills[number] = operand.data, operand.fill
+                pattern = pattern if operand.pattern.groups is None else operand.pattern
+            elif np.ndim(operand):
+                stored[number] = operand.take(pattern.columns)
+        return SparseRows(function(*stored), function(*fills), pattern)
 
 
 def split_columns(matrix: Any, is_dense: Any) -> tuple[Any, Any]:

@@ -12,19 +12,20 @@ from scipy.linalg.lapack import dpotrf
 
 from fsdr_gpu._array.arithmetic import nan_where, reduce_columns
 from fsdr_gpu._array.budgets import row_pieces
-from fsdr_gpu._array.devices import Array, HostArray, move, namespace, to_host, widest_float
+from fsdr_gpu._array.devices import Array, HostArray, dense, move, namespace, to_host, widest_float
 from fsdr_gpu._array.indexing import fetch, put_columns, row_major, sampled_rows, take, take_columns
 from fsdr_gpu._array.random import Seed
-from fsdr_gpu._array.sparse import SparseRows, dense
+from fsdr_gpu._array.sparse import SparseRows
+from fsdr_gpu._columns.numbers import Numbers
 
-# Ties are looked for among at most so many columns, in a sample of at most so many rows.
+# Ties are looked for among at most this many columns, in a sample of at most this many rows.
 MOST_COLUMNS, SAMPLED_ROWS = 200, 1024
 # An eigenvalue of the correlation matrix below this shows an equation. The first limit allows for
 # values that were rounded, such as percentages. The second allows only for float32.
 ROUNDED_EQUATION, EXACT_EQUATION = 2e-3, 1e-9
 # An order is no coincidence if it fails this often once the rows of one column are shuffled.
 LEAST_SHUFFLED_FAILURES = 5
-# So few rows rule out nearly all orders between columns, before the rest of the sample is read.
+# This many rows are read first. They already rule out nearly all orders between columns.
 FIRST_ROWS = 64
 
 
@@ -33,16 +34,14 @@ class Ties:
     """The tied columns of a class."""
 
     columns: HostArray  # ascending
-    are_tied: HostArray  # (n, n): whether two of them are in one set
+    are_tied: HostArray  # (n, n): whether two of `columns` are in one tied set
 
     @classmethod
-    def find(cls, values: Array, traits: HostArray, has_missing: bool) -> "Ties | None":
-        """The sets that hold a blended column.
+    def find(cls, numbers: Numbers, values: Array, is_blended: HostArray) -> "Ties | None":
+        """The tied sets that hold a blended column, or None if there is none.
 
-        `traits` has four rows: whether each column is blended, what must be added to its values to
-        get the user's numbers, and the least and greatest of those.
+        `values` and `is_blended` are for the columns of `numbers` that vary.
         """
-        is_blended = traits[0] > 0
         n_rows, width = values.shape
         columns = np.arange(width) if width <= MOST_COLUMNS else is_blended.nonzero()[0]
         if not (2 <= len(columns) <= MOST_COLUMNS and is_blended.any()):
@@ -51,20 +50,22 @@ class Ties:
             values = sampled_rows(values, SAMPLED_ROWS)
         sample = dense(take_columns(values, columns))
         sample = namespace(sample).astype(sample, widest_float(sample), copy=False)
-        is_blended, (_, origin, low, high) = is_blended[columns], traits[:, columns]
+        is_blended, own = is_blended[columns], numbers.varies.nonzero()[0][columns]
+        origin = numbers.origin[own]
+        low, high = numbers.low[own] + origin, numbers.high[own] + origin
 
-        links = _equation_links(sample, is_blended, has_missing)
+        links = _equation_links(sample, is_blended, numbers.has_missing)
         # No blend can reverse the order of two columns whose ranges do not overlap.
         may_cross = (high[:, None] > low) & (is_blended[:, None] | is_blended)
         links |= _order_links(sample + move(origin, sample), may_cross)
         if not links[is_blended].any():
             return None
         are_tied = _connected(links)
-        places = (links.any(axis=0) & are_tied[is_blended].any(axis=0)).nonzero()[0]
+        places = np.flatnonzero(links.any(axis=0) & are_tied[is_blended].any(axis=0))
         return cls(columns[places], are_tied[places][:, places])
 
     def spread_nans(self, free: Array) -> Array:
-        """`free` with NaN in every cell of a row's tied set that holds a NaN."""
+        """`free`, with a row's whole tied set made NaN wherever one of its cells is NaN."""
         xp, cells = namespace(free), dense(take_columns(free, self.columns))
         are_tied = xp.astype(move(self.are_tied, cells), cells.dtype)
         cells = nan_where(xp.astype(cells != cells, cells.dtype) @ are_tied > 0, cells)
@@ -93,8 +94,8 @@ def _equation_links(sample: Array, is_blended: HostArray, has_missing: bool) -> 
     if _has_no_eigenvalue_below(correlations, ROUNDED_EQUATION):
         return links
 
-    # A copied column, such as a flag, can go closely with the numbers of its group and yet be no
-    # term of them. So an equation that needs such a column must be exact.
+    # A copied column, such as a flag, can predict the other columns closely and yet be no term of
+    # an equation. So an equation that needs such a column must be exact.
     blended = is_blended[columns[at]].nonzero()[0]
     for places, limit in ((np.arange(len(at)), EXACT_EQUATION), (blended, ROUNDED_EQUATION)):
         searched, tied = correlations.take(places, 0).take(places, 1), columns[at[places]]
@@ -105,7 +106,7 @@ def _equation_links(sample: Array, is_blended: HostArray, has_missing: bool) -> 
 
 
 def _has_no_eigenvalue_below(matrix: HostArray, limit: float) -> bool:
-    """This takes a fraction of the time that finding the eigenvalues does."""
+    """Try a Cholesky factorisation, which is several times quicker than finding eigenvalues."""
     return dpotrf(matrix - limit * np.eye(len(matrix)))[1] == 0
 
 

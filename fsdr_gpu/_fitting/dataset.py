@@ -4,21 +4,36 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fsdr_gpu._array.budgets import is_fitted_on_host
-from fsdr_gpu._array.devices import HOST_DEVICE, Array, HostArray, active_device, arange, move
-from fsdr_gpu._array.indexing import fetch_fields, take
+from fsdr_gpu._array.devices import (
+    HOST_DEVICE,
+    Array,
+    HostArray,
+    active_device,
+    arange,
+    move,
+    namespace,
+    to_host,
+)
+from fsdr_gpu._array.indexing import fetch_fields, take, take_columns
 from fsdr_gpu._array.locks import cached_property
 from fsdr_gpu._array.random import Seed
-from fsdr_gpu._columns.geometry import ClassGeometry, TableGeometry, refuse_unusable_values
-from fsdr_gpu._columns.kinds import ColumnOptions, category_mask, telling_codes
-from fsdr_gpu._columns.numbers import read_columns
+from fsdr_gpu._columns.geometry import ClassGeometry, refuse_unusable_values
+from fsdr_gpu._columns.numbers import Numbers
+from fsdr_gpu._columns.whole_table import TableGeometry
 from fsdr_gpu._neighbors.metric import MetricSpace
 from fsdr_gpu._tables.labels import Classes, Targets, refuse_reordered_index
 from fsdr_gpu._tables.reading import categorical_mask, read_table
+from fsdr_gpu._tables.sparse import SparseTable
 from fsdr_gpu._tables.table import Block, Table
 
 # The branches of a class's seed.
 FIT, SEARCH, DRAW, CLEAN = range(4)
+# With more levels per row than this, most rows have a value of their own, as with ids, free text
+# and times. Such a column says nothing about which rows are alike.
+MOST_LEVELS_PER_ROW = 0.75
 
 
 @dataclass
@@ -34,18 +49,14 @@ class RareClass:
     n_table_rows: int  # of all classes
     is_only_copied: bool = False  # by request; then none of its values is looked at
     warnings: dict[str, str] = field(default_factory=dict)  # the text for each kind of warning
-    # `measure` sets these two. The geometry is on the host if the class is small.
+    # `measure` sets the remaining fields. The geometry is on the host if the class is small.
     blocks: Sequence[Block] = field(init=False)
     geometry: ClassGeometry = field(init=False)
-
-    def category_mask(self) -> HostArray:
-        """The columns that are categorical, by request or because they hold no numbers."""
-        numeric = [group.positions for group in self.geometry.columns]
-        return category_mask(self.table, self.is_categorical, numeric)
+    is_category: HostArray = field(init=False)  # by request, or because it holds no numbers
 
     def codes(self) -> Array | None:
         """The level of each row in each category that counts in distances, if there is one."""
-        return telling_codes(self.table, self.category_mask(), self.table.n_rows)
+        return _telling_codes(self.table, self.is_category, self.table.n_rows)
 
     def every_row(self) -> Array:
         """The row numbers 0, 1, ... of the class, where its geometry is."""
@@ -57,7 +68,7 @@ class RareClass:
         return self.table.row_bytes + self.label_row.table.row_bytes
 
 
-def measure(classes: Sequence[RareClass], options: ColumnOptions) -> None:
+def measure(classes: Sequence[RareClass], *, literal: bool, copy_binary: bool) -> None:
     """Read the numbers of each class. The small classes cross to the host in one transfer."""
     small = [is_fitted_on_host(rare.table.n_rows, rare.table.n_columns) for rare in classes]
     crossing: list[Block] = []
@@ -68,10 +79,32 @@ def measure(classes: Sequence[RareClass], options: ColumnOptions) -> None:
     for rare, is_small in zip(classes, small, strict=True):
         blocks = [next(fetched) for _ in rare.blocks] if is_small else rare.blocks
         is_skipped = rare.is_categorical | rare.is_only_copied
-        columns = read_columns(blocks, is_skipped, tally=True)
-        refuse_unusable_values(columns, rare.table, rare.label, rare.indices)
         device = HOST_DEVICE if is_small else rare.table.work_device
-        rare.geometry = ClassGeometry.of(columns, options, rare.table.n_rows, device)
+        numbers = Numbers(blocks, is_skipped, rare.table.n_rows, device, tally=True)
+        refuse_unusable_values(numbers, rare.table, rare.label, rare.indices)
+        rare.geometry = ClassGeometry(numbers, literal=literal, copy_binary=copy_binary)
+        rare.is_category = _categories(rare.table, rare.is_categorical, numbers.positions)
+
+
+def _categories(table: Table, is_categorical: HostArray, numeric: HostArray) -> HostArray:
+    """The columns that are not at the `numeric` positions. A sparse table has only named ones."""
+    if isinstance(table, SparseTable):
+        return is_categorical
+    return np.bincount(numeric, minlength=table.n_columns) == 0
+
+
+def _telling_codes(table: Table, is_category: HostArray, n_real: int) -> Array | None:
+    """The level codes of the categories that say which rows are alike, or None if none does.
+
+    `n_real` counts the input's rows only. New rows repeat their anchor's id, which would otherwise
+    make a column of ids look like a category.
+    """
+    if not is_category.any():
+        return None
+    codes = table.codes(is_category)
+    n_levels = to_host(namespace(codes).max(codes, axis=0)) + 1
+    telling = np.flatnonzero((n_levels > 1) & (n_levels <= MOST_LEVELS_PER_ROW * n_real))
+    return take_columns(codes, telling) if len(telling) else None
 
 
 @dataclass
@@ -127,8 +160,8 @@ class Dataset:
     def space(self) -> MetricSpace:
         """The rows of `geometry`, with their categories."""
         table, whole = self.table, self.geometry
-        is_category = category_mask(table, self.is_categorical, [whole.positions])
-        codes = telling_codes(table, is_category, self.n_real or table.n_rows)
+        is_category = _categories(table, self.is_categorical, whole.positions)
+        codes = _telling_codes(table, is_category, self.n_real or table.n_rows)
         return MetricSpace.of(whole.values, None if codes is None else take(codes, whole.rows))
 
     @cached_property

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fsdr_gpu._array.arithmetic import observed, squared_norms
 from fsdr_gpu._array.devices import Array, DType, namespace
 from fsdr_gpu._array.fusion import fused
-from fsdr_gpu._array.groups import GroupMoments, Groups
+from fsdr_gpu._array.groups import GroupMoments, Groups, mean_of, spread
 from fsdr_gpu._array.indexing import flatnonzero, put, take
 from fsdr_gpu._array.random import Stream
 from fsdr_gpu._fsdr.clusters import Anchors, Clustering, Runs
@@ -72,7 +72,7 @@ def fit_class(
 
     # By default each cluster gets new rows in proportion to all its rows, noise included.
     anchors = Anchors.of(clusters, is_boundary, None if literal else parts.groups.sizes)
-    centres = free.means(anchors.used_clusters)
+    centres = free.means(anchors.old_labels)
     offsets = Offsets.of(cells.scaled(in_clusters.deviations))
     return ClusteredClass(n_rows, kept, anchors, centres, offsets)
 
@@ -83,7 +83,7 @@ class TrianglePlanner:
 
     anchors: Array  # as rows of the class, cluster by cluster
     centres: Array  # each anchor's centre, as a point
-    anchor_runs: Runs | None  # for each row of the class, its cluster's `anchors`
+    anchor_runs: Runs | None  # for each row of the class, its cluster's run in `anchors`
     partner_runs: Runs  # for each anchor, its partners in `pool`
     pool: Array
     capacity: float  # inf if the pool lists every valid partner
@@ -96,8 +96,9 @@ class TrianglePlanner:
         """Lines 18-23 for all anchors at once: find enough partners for `n_draws` new rows."""
         anchors = fitted.anchors
         partners = find_partners(anchors, fitted.offsets, fitted.kept, n_draws, stream)
-        rows, centres = _as_points(anchors.rows, fitted.kept, anchors.labels, fitted.n_rows)
-        return cls(rows, centres, anchors.by_row, *partners, extrapolate)
+        # A plan numbers the centres after the rows of the class.
+        centres = fitted.n_rows + take(anchors.labels, anchors.rows)
+        return cls(take(fitted.kept, anchors.rows), centres, anchors.runs, *partners, extrapolate)
 
     @fused
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
@@ -118,12 +119,6 @@ class TrianglePlanner:
         return Plan(take(self.anchors, drawn), (to_partner, (take(self.centres, drawn), v)))
 
 
-@fused
-def _as_points(anchors: Array, kept: Array, labels: Array, n_rows: int) -> tuple[Array, Array]:
-    """The anchors and their centres as a plan numbers them: the centres follow the rows."""
-    return take(kept, anchors), take(labels, anchors) + n_rows
-
-
 def noise_mask(cells: ClassCells, groups: Groups, settings: Settings) -> Array:
     """Lines 2-8: flag the rows that are too far from the mean of their group."""
     xp = namespace(groups.labels)
@@ -137,23 +132,31 @@ def noise_mask(cells: ClassCells, groups: Groups, settings: Settings) -> Array:
 
     # Clusters differ in width, so a row's distance is taken relative to its cluster's. A row that
     # sits on its centre, as repeated rows do, says nothing about how far is too far.
-    relative, stands_out = _relative(squares, groups.sums(squares), groups.sizes, groups.labels)
+    relative, is_typical = _relative(squares, groups.sums(squares), groups.sizes, groups.labels)
     n_zeros = squares.shape[0] - int(xp.count_nonzero(squares))
     q1, q3 = _percentiles(relative, n_zeros, 25, 75)
     is_far = _beyond_fence(relative, q1, q3, settings.iqr_factor)
 
-    # Relative to each other, a few wild rows look like any cluster. So there is a limit in
-    # absolute terms too.
-    limit = _wild_limit(squares, n_zeros)
-    is_noise, is_doubtful = _first_look(squares, limit, is_far, stands_out)
+    # A cluster of a few wild rows looks like any other in relative terms. So distances also have a
+    # limit that is the same in all clusters. It follows from the distance that nine rows in ten
+    # stay within, or fewer in a small class, where one outlier's cluster is more than a tenth.
+    m = squares.shape[0]
+    (usual,) = _percentiles(squares, n_zeros, min(max(100 - 600 // m, 50), 90))
+    # A long tail is thin but not wild, so a wild row is also some standard deviations away. That
+    # is 3, but less in a small class, where an outlier inflates the deviation itself.
+    least = min(max(m**0.5 / 10, 1.0), 3.0)
+    is_wild = _is_wild(squares, usual, least)
+    is_noise = xp.where(is_typical, False, is_far | is_wild)
 
-    # One wild row can drag the centre away from all the others, so they get a second look.
-    rows = flatnonzero(_in_doubtful_cluster(groups.sums(is_doubtful), groups.labels, is_noise))
-    if rows.shape[0]:
+    # A row that is wild and yet typical of its cluster shows that an outlier has dragged the centre
+    # away from the other rows. So the rest of such a cluster is measured again, without its noise.
+    if xp.any(is_doubtful := is_wild & is_typical):
+        n_doubtful = groups.sums(xp.astype(is_doubtful, squares.dtype))
+        rows = flatnonzero(take(n_doubtful > 0, groups.labels) & ~is_noise)
         rest = groups.among(rows)
-        is_tame = xp.astype(_squared_distances(cells.take(rows), rest) <= limit, squares.dtype)
-        is_alone = take(rest.sums(is_tame), rest.labels) < 2
-        put(is_noise, rows, (is_tame == 0) | is_alone)
+        is_wild = _is_wild(_squared_distances(cells.take(rows), rest), usual, least)
+        is_alone = take(rest.sums(xp.astype(~is_wild, squares.dtype)), rest.labels) < 2
+        put(is_noise, rows, is_wild | is_alone)
     return is_noise
 
 
@@ -165,7 +168,7 @@ def _squared_distances(cells: ClassCells, groups: Groups) -> Array:
         return squared_norms(offsets)
     # A missing cell counts as a typical deviation, or the complete rows would look like noise.
     squares = offsets * offsets
-    typical = groups.spread(moments.average(squares), squares)
+    typical = spread(mean_of(groups.sums(squares), moments.counts), groups.labels, squares)
     return namespace(squares).sum(typical * (1 - observed(cells.values)) + squares, axis=1)
 
 
@@ -191,44 +194,22 @@ def _percentiles(values: Array, n_skipped: int, *percents: int) -> list[Array]:
 
 @fused
 def _relative(squares: Array, totals: Array, sizes: Array, labels: Array) -> tuple[Array, Array]:
-    """Each distance over its cluster's root mean square, and whether it stands out at all.
+    """Each distance over its cluster's root mean square, and whether it is *typical* there.
 
-    To stand out, its square must exceed the cluster's sample variance. At least two rows of any
-    cluster do not, so none is left with a single row, from which only copies could be made.
+    A typical row lies within the cluster's sample standard deviation, and is never noise. Every
+    cluster has at least two, so none is left with a single row, which could only be copied.
     """
     xp, total = namespace(squares), take(totals, labels)
     size = xp.astype(take(sizes, labels), squares.dtype)
     relative = xp.sqrt(squares * size / xp.where(total > 0, total, 1.0))
-    return relative, squares * (size - 1) > total * (1 + tie_tolerance(squares))
+    return relative, squares * (size - 1) <= total * (1 + tie_tolerance(squares))
 
 
-def _wild_limit(squares: Array, n_zeros: int) -> Array:
-    """The squared distance from its centre beyond which a row is wild."""
-    m = squares.shape[0]
-    # "Most rows" are nine in ten. In a small class the rows beside one outlier exceed a tenth.
-    percent = min(max(100 - 600 // m, 50), 90)
-    # A long tail is thin but not wild, so a wild row is also some standard deviations away. That
-    # is 3, but less in a small class, where an outlier inflates the deviation itself.
-    least = min(max(m**0.5 / 10, 1.0), 3.0)
-    (usual_square,) = _percentiles(squares, n_zeros, percent)
+@fused
+def _is_wild(squares: Array, usual_square: Array, least_distance: float) -> Array:
+    """Which rows are several times as far from their centre as is usual."""
     limit = WILD_FACTOR**2 * (1 + tie_tolerance(squares)) * usual_square
-    return namespace(squares).maximum(limit, least**2)
-
-
-@fused
-def _first_look(
-    squares: Array, limit: Array, is_far: Array, stands_out: Array
-) -> tuple[Array, Array]:
-    """The noise, and a 1 for each *doubtful* row: wild, yet no farther out than its cluster."""
-    is_wild = squares > limit
-    is_doubtful = namespace(squares).astype(is_wild & ~stands_out, squares.dtype)
-    return stands_out & (is_far | is_wild), is_doubtful
-
-
-@fused
-def _in_doubtful_cluster(n_doubtful: Array, labels: Array, is_noise: Array) -> Array:
-    """The rows that are not noise so far, in the clusters that have a doubtful row."""
-    return take(n_doubtful > 0, labels) & ~is_noise
+    return (squares > limit) & (squares > least_distance**2)
 
 
 def boundary_mask(moments: GroupMoments, free: GroupMoments, settings: Settings) -> Array:
@@ -238,24 +219,26 @@ def boundary_mask(moments: GroupMoments, free: GroupMoments, settings: Settings)
     cells, by cluster.
     """
     groups, squares = moments.groups, moments.deviations * moments.deviations
-    variances = moments.average(squares)  # Eq. 10, squared
-    factor = (settings.std_factor * (1 + BOUNDARY_TOLERANCE)) ** 2
-    is_marked = _any_beyond(squares, groups.spread(factor * variances, squares))  # Eqs. 11-12
+    totals = groups.sums(squares)
+    is_marked = _beyond_deviations(squares, totals, moments.counts, groups.labels, settings)
 
     # Where the marked rows cannot stand for their group, all its rows serve.
     least_share = 0.0 if settings.literal else LEAST_BOUNDARY_SHARE
     n_marked = groups.sums(is_marked)
     is_boundary = _marked_or_all(is_marked, n_marked, groups.sizes, groups.labels, least_share)
     if free.has_nan and not settings.literal:
-        is_boundary |= take(_differ_in_copied_cells(variances > 0, free), groups.labels)
+        is_boundary |= take(_differ_in_copied_cells(totals > 0, free), groups.labels)
     return is_boundary
 
 
 @fused
-def _any_beyond(squares: Array, limits: Array) -> Array:
-    """1 for each row that has a cell beyond its limit, and 0 for the others."""
-    xp = namespace(squares)
-    return xp.astype(xp.any(squares > limits, axis=1), xp.float32)
+def _beyond_deviations(
+    squares: Array, totals: Array, counts: Array, labels: Array, settings: Settings
+) -> Array:
+    """Eqs. 10-12, on squared deviations: 1 for each row that is marked, and 0 for the others."""
+    xp, variances = namespace(squares), mean_of(totals, counts)
+    limits = (settings.std_factor * (1 + BOUNDARY_TOLERANCE)) ** 2 * variances
+    return xp.astype(xp.any(squares > spread(limits, labels, squares), axis=1), xp.float32)
 
 
 @fused

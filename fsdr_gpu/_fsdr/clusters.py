@@ -21,12 +21,12 @@ from fsdr_gpu._array.indexing import (
 )
 from fsdr_gpu._array.random import Stream
 from fsdr_gpu._array.threads import map_pieces
-from fsdr_gpu._fsdr.kmeans import Training, centres_of, kmeans, kmeans_in_chunks, nearest_centre
+from fsdr_gpu._fsdr.kmeans import Training, kmeans, kmeans_in_chunks, nearest_centre
 
 ROWS_PER_CLUSTER = 8
 # One K-means makes up to this many clusters, or the square root of the rows if that is more.
 MOST_AT_ONCE = 64
-# Beyond that, the clusters are made in chunks of rows, so many in each.
+# Beyond that, the rows are cut into chunks, and each chunk gets this many clusters.
 CLUSTERS_PER_CHUNK = 32
 
 
@@ -141,31 +141,21 @@ def join_small(points: Array, groups: Groups, least: int, n_chunks: int) -> Grou
 
     One row could only make copies, and two cannot show which of them is noise.
     """
+    own = arange(groups.n, groups.labels)
     # Two single rows that join each other are still too few, so there can be a second turn.
     for _ in range(least - 1):
-        is_small, own = _small_and_numbers(groups.sizes, least)
-        if not (longest_chain := count_up_to(is_small, groups.n // n_chunks)):
+        is_small = groups.sizes < least
+        if not (longest_chain := count_up_to(take(is_small, groups.labels), groups.n // n_chunks)):
             break
-        centres, half_norms = centres_of(points, groups, n_chunks)
-        nearest = nearest_centre(centres, centres, half_norms, own, n_chunks=n_chunks)
+        centres = groups.means(points)
+        nearest = nearest_centre(centres, centres, groups.sizes, own, n_chunks=n_chunks)
         # The nearest may be small too. Follow each chain, in steps that double, to its end: a large
         # cluster, or a circle of small ones, whose lowest number they all take.
         ahead, lowest = namespace(own).where(is_small, nearest, own), own
         for _ in range(math.ceil((longest_chain - 1).bit_length() / 3)):
             ahead, lowest = _eight_times_as_far(ahead, lowest)
-        groups = Groups(_relabelled(groups.labels, ahead, lowest), groups.n)
+        groups = Groups(take(take(lowest, ahead), groups.labels), groups.n)
     return groups
-
-
-@fused
-def _small_and_numbers(sizes: Array, least: int) -> tuple[Array, Array]:
-    """Which clusters are too small, and each cluster's own number."""
-    return (sizes > 0) & (sizes < least), arange(sizes.shape[0], sizes)
-
-
-@fused
-def _relabelled(labels: Array, ahead: Array, lowest: Array) -> Array:
-    return take(take(lowest, ahead), labels)
 
 
 @fused
@@ -195,19 +185,21 @@ class Anchors:
     """The clusters that have kept rows, numbered from 0, and their boundary rows."""
 
     rows: Array  # the boundary rows, cluster by cluster
-    used_clusters: Array  # the number that each cluster had before empty ones were left out
+    members: Array  # all kept rows, cluster by cluster
     labels: Array  # the cluster of each kept row
-    sizes: HostArray  # how many kept rows each cluster has,
-    n_anchors: HostArray  # and how many boundary rows
-    # For each row that counts toward a cluster's share of the new rows, that cluster's places in
-    # `rows`. None if all anchors are equally likely.
-    by_row: Runs | None
+    old_labels: Array  # the number that each cluster had before the empty ones were left out
+    sizes: HostArray  # how many kept rows each cluster has
+    n_anchors: HostArray  # how many boundary rows each cluster has
+    # A cluster has one entry here for each row that counts toward its share of the new rows. The
+    # entry is the cluster's run in `rows`. This is None if all anchors are equally likely.
+    runs: Runs | None
 
     @classmethod
     def of(cls, clusters: Groups, is_boundary: Array, odds: Array | None) -> "Anchors":
         """`odds` says how many rows count toward each cluster's share."""
-        n = clusters.n
-        halves = Groups(_boundary_first(clusters.labels, is_boundary, n), 2 * n)
+        # These labels sort the boundary rows, cluster by cluster, ahead of all other rows.
+        n, labels = clusters.n, clusters.labels
+        halves = Groups(namespace(labels).where(is_boundary, labels, labels + n), 2 * n)
         counts, *shares = fetch(halves.sizes, *([] if odds is None else [odds]))
         is_used = (sizes := counts[:n] + counts[n:]) > 0
         n_anchors = counts[:n][is_used]
@@ -215,13 +207,6 @@ class Anchors:
         if shares:
             first = n_anchors.cumsum() - n_anchors
             tables += [each.repeat(shares[0][is_used]) for each in (first, np.float32(n_anchors))]
-        used, numbers, *by_row = move_all(tables, is_boundary)
-        rows = halves.order[: int(n_anchors.sum())]
-        labels = take(numbers, clusters.labels)
-        return cls(rows, used, labels, sizes[is_used], n_anchors, Runs(*by_row) if by_row else None)
-
-
-@fused
-def _boundary_first(labels: Array, is_boundary: Array, n_labels: int) -> Array:
-    """Labels that sort the boundary rows, cluster by cluster, ahead of all other rows."""
-    return namespace(labels).where(is_boundary, labels, labels + n_labels)
+        old_labels, new_labels, *runs = move_all(tables, is_boundary)
+        rows = halves.order[: int(n_anchors.sum())], clusters.order, take(new_labels, labels)
+        return cls(*rows, old_labels, sizes[is_used], n_anchors, Runs(*runs) if runs else None)

@@ -6,26 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._array.arithmetic import NEVER_ZERO
-from fsdr_gpu._array.devices import Array, HostArray, move, namespace, to_host
+from fsdr_gpu._array.devices import Array, HostArray, dense, move, namespace, to_host
 from fsdr_gpu._array.fusion import fused
 from fsdr_gpu._array.groups import GroupMoments, Groups, Moments
 from fsdr_gpu._array.indexing import concat, take
 from fsdr_gpu._array.locks import cached_property
 from fsdr_gpu._array.random import Seed
-from fsdr_gpu._array.sparse import SparseRows, dense
+from fsdr_gpu._array.sparse import SparseRows
 from fsdr_gpu._columns.geometry import ClassGeometry
-from fsdr_gpu._columns.kinds import Kinds
-from fsdr_gpu._columns.numbers import Columns
 
 # Two rows that differ in a flag are this far apart. Two levels of a one-hot block differ in two
 # flags, and so lie 1 apart, as two levels of a category do. The unit is a standard deviation.
 FLAG_DISTANCE = math.sqrt(0.5)
 # A cell is wild if the column's other cells hold less than this share of its variance. Among
-# fewer rows than this, that happens by chance.
+# fewer than six rows, that happens by chance.
 TAME_SHARE, LEAST_ROWS_FOR_WILD_CELL = 0.1, 6
-# A category with more levels than this shares so many columns among them.
+# A category gets a column for each level, but no more columns than this.
 MOST_LEVEL_COLUMNS = 32
-# Centres are dense. For a class this wide and this empty, many would be far larger than its rows.
+# Centres are dense. If a class this wide and this empty had many, they would dwarf its rows.
 LEAST_SPARSE_WIDTH, MOST_SPARSE_SHARE = 256, 0.2
 
 
@@ -40,13 +38,13 @@ class ClassCells:
 
     @property
     def has_copies(self) -> bool:
-        """Whether `free` is anything but `values` itself."""
+        """Whether any cell is copied, so that `free` differs from `values`."""
         return self.free is not self.values
 
     @cached_property
     def moments(self) -> Moments:
-        """Of `values`."""
-        return Moments.of(self.values, has_nan=self.has_missing)
+        """The means and variances of `values`."""
+        return Moments(self.values, has_nan=self.has_missing)
 
     @cached_property
     def points(self) -> Array:
@@ -54,7 +52,7 @@ class ClassCells:
         return self.scaled(self.moments.deviations)
 
     def within(self, groups: Groups) -> GroupMoments:
-        """`values`, seen from the mean of each row's group."""
+        """The means of `values` by group, and each row's deviation from its own."""
         return GroupMoments(self.values, groups, has_nan=self.has_missing)
 
     def take(self, rows: Array) -> "ClassCells":
@@ -75,49 +73,44 @@ def is_wide_and_sparse(geometry: ClassGeometry) -> bool:
     n_rows, width = geometry.values.shape
     if width <= LEAST_SPARSE_WIDTH:
         return False
-    return geometry.n_nonzero_cells() < MOST_SPARSE_SHARE * n_rows * width
+    n_nonzero = n_rows * width - geometry.numbers.tally.n_zero[geometry.varying].sum()
+    return n_nonzero < MOST_SPARSE_SHARE * n_rows * width
 
 
 def class_cells(geometry: ClassGeometry, codes: Array | None, standardize: bool) -> ClassCells:
     """The class, with columns for the categories that `codes` number, and each column's scale."""
     numbers = geometry.values if is_wide_and_sparse(geometry) else dense(geometry.values)
     # The published method knows no copied cells but flags, and it measures those like any number.
-    is_all_free = geometry.options.literal or geometry.free_values is geometry.values
+    is_all_free = geometry.literal or geometry.free_values is geometry.values
     free, values = numbers if is_all_free else geometry.free_values, numbers
     if codes is not None:
         levels = namespace(numbers).astype(_level_columns(move(codes, numbers)), numbers.dtype)
         is_sparse = isinstance(numbers, SparseRows)
         values = numbers.beside(levels) if is_sparse else concat([numbers, levels], axis=1)
     cells = ClassCells(values, free, None, geometry.has_missing)
-    if values.shape[1] and (standardize or not geometry.options.literal):
+    if values.shape[1] and (standardize or not geometry.literal):
         cells.scale = _scale(geometry, cells.moments, standardize)
     return cells
 
 
 def _scale(geometry: ClassGeometry, moments: Moments, standardize: bool) -> Array:
     """The factor of each column. Those of the categories are in their unit already."""
-    variance, width = moments.variance, len(geometry.positions)
-    if geometry.options.literal:
+    variance, width = moments.variance(), len(geometry.positions)
+    if geometry.literal:
         return variance**-0.5
+    # For each column: its fixed factor, and the two extremes, either of which may be a wild cell.
     traits = np.full((3, variance.shape[0]), np.nan)
     traits[0, width:] = 1
-    if standardize and width:
-        traits[:, :width] = geometry.joined(list(map(_traits, geometry.columns, geometry.kinds)))
+    if standardize:
+        ends, at = np.array([geometry.numbers.low, geometry.numbers.high]), geometry.varying
+        # By its standard deviation, a rare flag would outweigh every measurement.
+        steps = np.where(geometry.is_flag, ends[1] - ends[0], np.nan)
+        traits[0, :width] = FLAG_DISTANCE / steps[at]
+        if geometry.values.shape[0] >= LEAST_ROWS_FOR_WILD_CELL:
+            traits[1:, :width] = np.where(geometry.has_copied_values, np.nan, ends)[:, at]
     elif width:  # one factor for all numbers keeps their units
         variance = variance * 0 + namespace(variance).mean(variance[:width])
-    return _factors(variance, moments.mean, moments.counts, move(traits, variance))
-
-
-def _traits(group: Columns, kinds: Kinds) -> HostArray:
-    """Three rows: the fixed factor of each flag, and the extremes that could be wild cells."""
-    traits = np.array([group.high - group.low, group.low, group.high])
-    # By its standard deviation, a rare flag would outweigh every measurement.
-    traits[0] = FLAG_DISTANCE / np.where(kinds.is_flag, traits[0], np.nan)
-    if group.values.shape[0] < LEAST_ROWS_FOR_WILD_CELL:
-        traits[1:] = np.nan
-    elif kinds.copied_values is not None:
-        traits[1:, ~np.isnan(kinds.copied_values).all(axis=0)] = np.nan
-    return traits
+    return _factors(variance, moments.mean(), moments.counts, move(traits, variance))
 
 
 @fused
@@ -126,7 +119,7 @@ def _factors(variance: Array, mean: Array, counts: Array, traits: Array) -> Arra
     xp = namespace(variance)
     fixed, low, high = (xp.astype(traits[row, :], variance.dtype) for row in range(3))
     # One wild cell can inflate a deviation so much that the cell looks ordinary, and all the other
-    # cells look alike. The variance is then that of the others, as far as rounding shows it.
+    # cells look alike. The variance of those others is then used, if rounding has not erased it.
     rest = variance - xp.maximum(high - mean, mean - low) ** 2 / (counts - 1 + NEVER_ZERO)
     least = variance * float(xp.finfo(variance.dtype).eps) ** 0.5
     variance = xp.where(rest < variance * TAME_SHARE, xp.maximum(rest, least), variance)
@@ -141,7 +134,7 @@ def _level_columns(codes: Array) -> Array:
 
 
 def _level_table(n_levels: int) -> HostArray:
-    """A row for each level: one-hot, or for many levels random signs, which are nearly as apart."""
+    """A vector for each level. Many levels get random signs, which lie about as far apart."""
     if n_levels <= MOST_LEVEL_COLUMNS:
         return FLAG_DISTANCE * np.eye(n_levels)
     signs = Seed(0).generator().choice([-1.0, 1.0], (n_levels, MOST_LEVEL_COLUMNS))

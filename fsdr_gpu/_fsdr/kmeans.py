@@ -6,7 +6,7 @@ with the centres of its own chunk. No Python loop runs over chunks or clusters.
 
 from dataclasses import dataclass
 
-from fsdr_gpu._array.arithmetic import NEVER_ZERO, half_squared_norms, inner_products
+from fsdr_gpu._array.arithmetic import half_squared_norms, inner_products
 from fsdr_gpu._array.budgets import budget, row_pieces, slices
 from fsdr_gpu._array.devices import Array, arange, move, namespace
 from fsdr_gpu._array.fusion import fused, reusable
@@ -15,7 +15,7 @@ from fsdr_gpu._array.indexing import concat, take
 from fsdr_gpu._array.random import Stream
 from fsdr_gpu._array.threads import map_pieces
 
-# Rows per cluster, and the least in all, that training and seeding look at.
+# Training and seeding each look at a sample: this many rows per cluster, and at least this many.
 TRAINING_ROWS_EACH, LEAST_TRAINING_ROWS = 24, 512
 SEEDING_ROWS_EACH, LEAST_SEEDING_ROWS = 4, 128
 LLOYD_STEPS = 2
@@ -57,68 +57,46 @@ def kmeans(X: Array, n_clusters: int, stream: Stream, *, is_quick: bool = False)
 
 def kmeans_in_chunks(X: Array, n_chunks: int, training: Training) -> Array:
     """Line 10 for each centred chunk of `X`. Chunk i gets the labels from i * `n_clusters` on."""
-    n_labels = n_chunks * training.n_clusters
-    candidates = _of_each_chunk(X, training.seeding_rows, n_chunks)
-    rows = (
-        X if training.training_rows is None else _of_each_chunk(X, training.training_rows, n_chunks)
+    size = X.shape[0] // n_chunks
+    candidates, rows = (
+        X if some is None else take(X, _in_whole_matrix(some, n_chunks, size))
+        for some in (training.seeding_rows, training.training_rows)
     )
-    centres, half_norms = _spread_seeds(candidates, training.n_clusters, n_chunks)
+    centres, weights = _spread_seeds(candidates, training.n_clusters, n_chunks)
     for _ in range(training.n_steps):
-        labels = nearest_centre(rows, centres, half_norms, n_chunks=n_chunks)
-        centres, half_norms = centres_of(rows, Groups(labels, n_labels), n_chunks)
-    return nearest_centre(X, centres, half_norms, n_chunks=n_chunks)
+        labels = nearest_centre(rows, centres, weights, n_chunks=n_chunks)
+        clusters = Groups(labels, centres.shape[0])
+        centres, weights = clusters.means(rows), clusters.sizes
+    return nearest_centre(X, centres, weights, n_chunks=n_chunks)
 
 
-@fused
-def _of_each_chunk(X: Array, rows: Array, n_chunks: int) -> Array:
-    """The same `rows` of every chunk, chunk after chunk."""
-    places, n = arange(n_chunks * rows.shape[0], rows), rows.shape[0]
-    return take(X, places // n * (X.shape[0] // n_chunks) + take(rows, places % n))
-
-
-def centres_of(X: Array, clusters: Groups, n_chunks: int = 1) -> tuple[Array, Array]:
-    """Each cluster's mean, and half its squared norm. That is infinite for an empty cluster."""
-    centres = _means(clusters.sums(X), clusters.sizes)
-    return centres, _half_norms(centres, clusters.sizes, clusters.n // n_chunks)
-
-
-@fused
-def _means(sums: Array, sizes: Array) -> Array:
-    return sums / (namespace(sums).astype(sizes, sums.dtype) + NEVER_ZERO)[:, None]
-
-
-@fused
-def _half_norms(centres: Array, sizes: Array, n_each: int) -> Array:
-    xp = namespace(centres)
-    return _break_ties(xp.where(sizes > 0, half_squared_norms(centres), xp.inf), n_each)
-
-
-def _break_ties(half_norms: Array, n_each: int) -> Array:
-    """Make each later centre of a chunk seem a little farther than it is.
-
-    On counts and flags many centres are equally near. Rounding would choose among them, and it
-    differs between sparse and dense rows, and with a column's unit.
-    """
-    xp = namespace(half_norms)
-    places = xp.astype(arange(half_norms.shape[0], half_norms) % n_each, half_norms.dtype)
-    return half_norms * (1 + places * (float(xp.finfo(half_norms.dtype).eps) ** 0.5 / n_each))
+def _in_whole_matrix(rows: Array, n_chunks: int, size: int) -> Array:
+    """Row numbers within each chunk of `size` rows, as one vector of rows of the whole matrix."""
+    xp = namespace(rows)
+    if n_chunks > 1:
+        rows = rows + xp.arange(0, n_chunks * size, size, device=rows.device)[:, None]
+    return xp.reshape(rows, (-1,))
 
 
 def nearest_centre(
-    X: Array, centres: Array, half_norms: Array, own: Array | None = None, *, n_chunks: int = 1
+    X: Array, centres: Array, weights: Array, own: Array | None = None, *, n_chunks: int = 1
 ) -> Array:
-    """Each row's nearest centre, other than the one that `own` names for it."""
+    """Each row's nearest centre, other than the one that `own` names for it.
+
+    A centre whose weight is 0, such as that of an empty cluster, is never chosen.
+    """
+    xp, shape = namespace(weights), (n_chunks, -1)
+    of_centres = xp.reshape(half_squared_norms(centres), shape), xp.reshape(weights, shape)
+
+    def assign(part: slice) -> Array:
+        barred = None if own is None else xp.reshape(own[part], shape)
+        products = _products(X[part, :], centres, n_chunks)
+        return xp.reshape(_best_centres(products, *of_centres, barred), (-1,))
+
     # Each piece reads all centres, so it is never smaller than they are.
     n_rows = max(budget(X).temporary_cells // centres.shape[0], X.shape[1])
     if n_chunks > 1 or X.shape[0] <= n_rows:
-        xp, products = namespace(centres), _products(X, centres, n_chunks)
-        own = None if own is None else xp.reshape(own, (n_chunks, -1))
-        nearest = _nearest(products, xp.reshape(half_norms, (n_chunks, -1)), own)
-        return xp.reshape(nearest, (-1,))
-
-    def assign(part: slice) -> Array:
-        return nearest_centre(X[part, :], centres, half_norms, None if own is None else own[part])
-
+        return assign(slice(0, X.shape[0]))
     return concat(map_pieces(assign, slices(X.shape[0], n_rows), X))
 
 
@@ -131,63 +109,52 @@ def _products(rows: Array, others: Array, n_chunks: int) -> Array:
 
 
 @fused
-def _nearest(products: Array, half_norms: Array, own: Array | None) -> Array:
-    """The nearest centre c to x has the largest x . c - |c|^2 / 2."""
+def _best_centres(products: Array, half_norms: Array, weights: Array, own: Array | None) -> Array:
+    """The nearest centre c to a row x is the one with the largest x . c - |c|^2 / 2."""
     xp, (n_chunks, _, n_centres) = namespace(products), products.shape
-    first = arange(n_chunks, products)[:, None] * n_centres
-    products = reusable(products)
-    products -= half_norms[:, None, :]
+    numbers, firsts = arange(n_centres, products), arange(n_chunks, products)[:, None] * n_centres
+    # On counts and flags many centres are equally near. Rounding would choose among them, and it
+    # differs between sparse and dense rows. So each later centre is made to seem a little farther.
+    step = float(xp.finfo(products.dtype).eps) ** 0.5 / n_centres
+    half_norms = half_norms * (1 + xp.astype(numbers, products.dtype) * step)
+    scores = reusable(products)
+    scores -= xp.where(weights > 0, half_norms, xp.inf)[:, None, :]
     if own is not None:
-        is_own = (own - first)[:, :, None] == arange(n_centres, own)
-        products = xp.where(is_own, -xp.inf, products)
-    return first + xp.argmax(products, axis=2)
+        scores = xp.where((own - firsts)[:, :, None] == numbers, -xp.inf, scores)
+    return firsts + xp.argmax(scores, axis=2)
 
 
 def _spread_seeds(rows: Array, n_seeds: int, n_chunks: int) -> tuple[Array, Array]:
-    """Seeds and half their squared norms: the rows that are farthest from all earlier rows.
+    """The rows that are farthest from all earlier rows, and a weight that is 0 for a repeated row.
 
     The rows are in random order. This spreads seeds as K-means++ does, but in one step: the first
     row of a separate group is far from every earlier row, and its other rows are not.
     """
-    xp, n_rows = namespace(rows), rows.shape[0] // n_chunks
-    half_norms = xp.reshape(half_squared_norms(rows), (n_chunks, n_rows))
-    parts = []
-    for part in row_pieces(n_rows, n_rows, rows) if n_chunks == 1 else [slice(0, n_rows)]:
+    xp, size = namespace(rows), rows.shape[0] // n_chunks
+    half_norms, parts = xp.reshape(half_squared_norms(rows), (n_chunks, size)), []
+    for part in row_pieces(size, size, rows) if n_chunks == 1 else [slice(0, size)]:
         products = _products(rows, rows[part, :] if n_chunks == 1 else rows, n_chunks)
-        parts.append(_to_earlier(products, half_norms, part.start))
-    keys, half_norms = _seed_keys(concat(parts, axis=1), half_norms)
-    best = xp.argsort(keys, axis=1, stable=False)[:, :n_seeds]
-    seeds = xp.reshape(_in_all_chunks(best, n_rows), (-1,))
-    return take(rows, seeds), _untied_seeds(xp.reshape(half_norms, (-1,)), seeds, n_seeds)
+        parts.append(_novelty(products, half_norms, half_norms[:, part], part.start))
+    novelty = concat(parts, axis=1)
+    best = xp.flip(xp.argsort(novelty, axis=1, stable=False), axis=1)[:, :n_seeds]
+    seeds = _in_whole_matrix(best, n_chunks, size)
+    return take(rows, seeds), take(xp.reshape(novelty, (-1,)), seeds)
 
 
 @fused
-def _untied_seeds(half_norms: Array, seeds: Array, n_each: int) -> Array:
-    """The half norms of the seeds, as `nearest_centre` takes them."""
-    return _break_ties(take(half_norms, seeds), n_each)
+def _novelty(products: Array, half_norms: Array, own_half_norms: Array, first: int) -> Array:
+    """How far the rows from number `first` on are from their nearest earlier row. 0 for a repeat.
 
-
-@fused
-def _in_all_chunks(rows: Array, n_rows: int) -> Array:
-    """Row numbers within each chunk of `n_rows`, as row numbers of the whole matrix."""
-    return rows + (arange(rows.shape[0], rows) * n_rows)[:, None]
-
-
-@fused
-def _to_earlier(products: Array, half_norms: Array, first: int) -> Array:
-    """For each column's row x, the least |y|^2 / 2 - x . y over the rows y before it."""
-    xp, (_, n_rows, width) = namespace(products), products.shape
-    is_earlier = arange(n_rows, products)[:, None] < arange(width, products) + first
-    return xp.min(xp.where(is_earlier, half_norms[:, :, None] - products, xp.inf), axis=1)
-
-
-@fused
-def _seed_keys(nearest: Array, half_norms: Array) -> tuple[Array, Array]:
-    """A key that sorts the best seeds first, and half norms that bar a repeat of an earlier row."""
-    xp, half_squares = namespace(nearest), nearest + half_norms
+    `products` has a row for every row of a chunk, and a column for each of the rows to measure.
+    """
+    xp, (_, size, width) = namespace(products), products.shape
+    numbers = arange(width, products) + first
+    is_earlier = arange(size, products)[:, None] < numbers
+    to_earlier = xp.where(is_earlier, half_norms[:, :, None] - products, xp.inf)
+    half_squares = xp.min(to_earlier, axis=1) + own_half_norms
+    is_repeat = half_squares <= ROUNDING_ULPS * float(xp.finfo(products.dtype).eps) * own_half_norms
     # In many dimensions all distances are alike, and the longest belong to outliers, which make
-    # poor seeds. A mild preference for early rows turns that case into a random choice. With this
-    # exponent no two preferences have a simple ratio, which whole-number distances could cancel.
-    earliness = (xp.astype(arange(nearest.shape[1], nearest), nearest.dtype) + 1) ** -0.251
-    is_repeat = half_squares <= ROUNDING_ULPS * float(xp.finfo(nearest.dtype).eps) * half_norms
-    return half_squares * -earliness, xp.where(is_repeat, xp.inf, half_norms)
+    # poor seeds. A mild preference for early rows turns that case into a random choice. The odd
+    # exponent keeps whole-number distances from cancelling two preferences and causing a tie.
+    earliness = (xp.astype(numbers, products.dtype) + 1) ** -0.251
+    return xp.where(is_repeat, 0.0, half_squares * earliness)

@@ -17,24 +17,11 @@ from scipy.sparse import csr_array
 
 from fsdr_gpu._array.arithmetic import squared_norms
 from fsdr_gpu._array.budgets import budget
-from fsdr_gpu._array.devices import (
-    Array,
-    HostArray,
-    arange,
-    move,
-    namespace,
-    to_host,
-)
+from fsdr_gpu._array.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._array.fusion import fused
-from fsdr_gpu._array.indexing import (
-    concat,
-    flatnonzero,
-    put,
-    stable_order,
-    take,
-)
+from fsdr_gpu._array.indexing import concat, flatnonzero, put, take
 from fsdr_gpu._array.random import Stream
-from fsdr_gpu._array.sparse import GroupedRows, dense_product, split_columns, sums_by
+from fsdr_gpu._array.sparse import SparseRows, dense_product, split_columns, sums_by
 from fsdr_gpu._array.threads import map_pieces
 from fsdr_gpu._fsdr.clusters import Anchors, Runs
 
@@ -56,27 +43,21 @@ class Offsets:
     dense: Array  # the offsets; for sparse rows, only their well-filled columns
     squared_norms: Array
     sparse: Any = None  # their other columns, as a CSR matrix
-    # A sparse offset is a sparse row s plus its group's fill f. The dot product of two is that of
-    # their s, plus this term of each: s . f + f . f / 2.
+    # A sparse offset is a sparse row s plus its group's fill f. The dot product of two offsets is
+    # that of their sparse rows, plus one term for each offset: s . f + f . f / 2.
     fill_terms: Any = None
 
     @classmethod
     def of(cls, deviations: Array) -> "Offsets":
         """From the result of `GroupMoments.deviations`."""
         norms = squared_norms(deviations)
-        if not isinstance(deviations, GroupedRows):
+        if not isinstance(deviations, SparseRows):
             return cls(deviations, norms)
-        (stored, fill), grouped = deviations.astype(np.float64).as_sum, deviations.grouped
-        terms = sums_by(grouped.pattern.rows, stored.data * fill.take(grouped.places), len(norms))
-        terms += squared_norms(fill).take(grouped.groups) / 2
-        dense, sparse = split_columns(stored, grouped.pattern.is_well_filled)
+        (stored, fill), pattern = deviations.astype(np.float64).as_sum, deviations.pattern
+        terms = sums_by(pattern.rows, stored.data * fill.take(pattern.fill_places), len(norms))
+        terms += squared_norms(fill).take(pattern.groups) / 2
+        dense, sparse = split_columns(stored, pattern.is_well_filled)
         return cls(dense, norms, sparse, terms)
-
-    @property
-    def row_cells(self) -> int:
-        """How many cells a typical row holds."""
-        n_rows, width = self.dense.shape
-        return width if self.sparse is None else width + self.sparse.nnz // n_rows
 
     def tile_products(self, left: Array, right: Array) -> Array:
         """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""
@@ -126,40 +107,41 @@ def find_partners(
     window = max(budget(anchors).partner_window, CANDIDATES_PER_DRAW * n_draws // n_anchors)
     is_complete = _covers(window, clusters.sizes.max())
     if is_complete:
-        capacity, shuffled = np.inf, stable_order(clusters.labels, bound=len(clusters.sizes))
+        capacity, shuffled = np.inf, clusters.members
     else:
         capacity = float(max(window * n_anchors // 2, n_draws))
         # These keys sort the rows by cluster, and at random within each.
         keys = clusters.labels * SHUFFLE_KEYS + stream.integers(SHUFFLE_KEYS, kept.shape[0])
         shuffled = xp.argsort(keys, stable=False)
 
-    # The lines that pad a tile write to one more place after the anchors' own.
+    # The lines that pad a tile write to one spare place after the anchors' own.
+    first = xp.empty(n_anchors + 1, dtype=xp.int64, device=anchors.device)
+    length = xp.empty_like(first, dtype=xp.float32)
     pool, pool_size = [kept], kept.shape[0]
-    runs = xp.zeros((2, n_anchors + 1), dtype=xp.int64, device=anchors.device)
-    start, count = runs[0, :], runs[1, :]
     waiting, n_waiting = None, clusters.n_anchors
     while np.count_nonzero(n_waiting):
         batches = _lay_tiles(n_waiting, clusters.sizes, window, stream.host.random(), offsets)
         test = partial(_test, anchors, offsets, kept, shuffled, waiting)
-        for numbers, bounds, partners in map_pieces(test, batches, anchors):
-            put(start, numbers, bounds[:-1] + pool_size)
-            put(count, numbers, bounds[1:] - bounds[:-1])
+        for numbers, rows, bounds, partners in map_pieces(test, batches, anchors):
+            found = _partners_or_itself(rows, bounds[:-1], bounds[1:], pool_size)
+            put(first, numbers, found.first)
+            put(length, numbers, found.length)
             pool.append(partners)
             pool_size += partners.shape[0]
         is_covered = _covers(window, clusters.sizes)
         if is_complete or not n_waiting[~is_covered].any():
             break
-        waiting, n_waiting = _still_waiting(clusters, offsets, count[:n_anchors], is_covered)
+        waiting, n_waiting = _still_waiting(clusters, offsets, length[:n_anchors], is_covered)
         window *= budget(anchors).window_growth
-    own = Runs(*_or_itself(anchors, start[:n_anchors], count[:n_anchors]))
-    return own, concat(pool), capacity
+    return Runs(first[:n_anchors], length[:n_anchors]), concat(pool), capacity
 
 
 @fused
-def _or_itself(anchors: Array, first: Array, count: Array) -> tuple[Array, Array]:
+def _partners_or_itself(anchors: Array, starts: Array, stops: Array, pool_size: int) -> Runs:
     """Lines 18-23 would never end for an anchor with no valid partner, so it takes itself."""
     xp = namespace(anchors)
-    return xp.where(count > 0, first, anchors), xp.astype(count, xp.float32)
+    first = xp.where(stops > starts, starts + pool_size, xp.astype(anchors, xp.int64))
+    return Runs(first, xp.astype(stops - starts, xp.float32))
 
 
 def _covers(window: int, sizes: HostArray) -> HostArray:
@@ -202,7 +184,9 @@ def _lay_tiles(
     table[1] = np.minimum(table[1] - rank * tallest, tallest)
     table[4] += rank * window
 
-    batches, most = [], budget(offsets.dense).tested_cells // (tallest + offsets.row_cells)
+    n_rows, row_cells = offsets.dense.shape
+    row_cells += 0 if offsets.sparse is None else offsets.sparse.nnz // n_rows
+    batches, most = [], budget(offsets.dense).tested_cells // (tallest + row_cells)
     while table.shape[1]:
         widths = table[5, : max(most // int(table[5, 0]), 1)]
         # A batch is padded to its first tile. It ends early if that would waste much of the work.
@@ -220,10 +204,11 @@ def _test(
     shuffled: Array,
     waiting: Array | None,
     batch: HostArray,
-) -> tuple[Array, Array, Array]:
-    """Test a batch of tiles, each padded to one shape.
+) -> tuple[Array, Array, Array, Array]:
+    """Test a batch of tiles, each padded to one shape. A *line* of a tile tests one anchor.
 
-    Returns each line's anchor number, the bounds of each line's run of partners, and the runs.
+    Returns each line's anchor, by number and as a row, and the bounds of its run of partners. The
+    last result is all partners in one array, line by line.
     """
     xp = namespace(shuffled)
     table = move(np.ascontiguousarray(batch), shuffled)[..., None]
@@ -234,9 +219,10 @@ def _test(
     products = offsets.tile_products(rows, candidates)
     cells = flatnonzero(_accepted(products, limits, rows, candidates, is_real))
     del products
-    bounds = _line_bounds(cells, len(batch[0]) * height + 1, width)
+    line_starts = xp.arange(0, len(batch[0]) * height * width + 1, width, device=cells.device)
     partners = _partners(cells, xp.reshape(candidates, (-1,)), kept, height, width)
-    return xp.reshape(numbers, (-1,)), bounds, partners
+    numbers, rows = xp.reshape(numbers, (-1,)), xp.reshape(rows, (-1,))
+    return numbers, rows, xp.searchsorted(cells, line_starts), partners
 
 
 @fused
@@ -274,13 +260,7 @@ def _accepted(products: Array, limits: Array, rows: Array, others: Array, is_rea
 
 
 @fused
-def _line_bounds(cells: Array, n_bounds: int, width: int) -> Array:
-    """Where each line's accepted cells start among `cells`."""
-    return namespace(cells).searchsorted(cells, arange(n_bounds, cells) * width)
-
-
-@fused
 def _partners(cells: Array, candidates: Array, kept: Array, height: int, width: int) -> Array:
-    """The class's row that is the candidate of each cell."""
+    """For each accepted cell of the tiles, its candidate as a row of the class."""
     line = cells // width
     return take(take(kept, candidates), cells + (line // height - line) * width)

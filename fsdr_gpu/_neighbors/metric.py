@@ -254,5 +254,5 @@ def median_spread(values: Any) -> float:
     if 0 in values.shape:
         return 0.0
     rows = SparseRows.of(values) if scipy.sparse.issparse(values) else values
-    variances = to_host(Moments.of(rows, has_nan=False).variance)
+    variances = to_host(Moments(rows, has_nan=False).variance())
     return float(np.median(np.sqrt(variances[variances > 0]))) if (variances > 0).any() else 0.0

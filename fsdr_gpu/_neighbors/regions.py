@@ -22,7 +22,7 @@ from fsdr_gpu._array.groups import Groups
 from fsdr_gpu._array.indexing import concat, flatnonzero, put, sampled_rows, take
 from fsdr_gpu._array.random import Seed
 from fsdr_gpu._array.threads import map_pieces
-from fsdr_gpu._fsdr.kmeans import centres_of, kmeans, nearest_centre
+from fsdr_gpu._fsdr.kmeans import kmeans, nearest_centre
 from fsdr_gpu._neighbors.metric import MetricSpace, centred, product_rounding
 
 # K-means runs on a sample, which has this many rows for each centre and at least this many in all.
@@ -160,12 +160,12 @@ def _clusters(space: MetricSpace, cluster_rows: float, rows: Array) -> tuple[Arr
         return origin[None, :], xp.zeros_like(rows)
     sample = sample_of(rows, max(SAMPLED_ROWS_EACH * n_clusters, LEAST_SAMPLED_ROWS))
     sample = centred(space.sketches(sample), origin, xp.float32)
-    labels = kmeans(sample, n_clusters, Seed(0).stream(rows))
-    centres, half_norms = centres_of(sample, Groups(labels, n_clusters))
+    clusters = Groups(kmeans(sample, n_clusters, Seed(0).stream(rows)), n_clusters)
+    centres, sizes = clusters.means(sample), clusters.sizes
 
     def assign(piece: slice) -> Array:
         offsets = centred(space.sketches(rows[piece]), origin, xp.float32)
-        return nearest_centre(offsets, centres, half_norms)
+        return nearest_centre(offsets, centres, sizes)
 
     labels = concat(map_pieces(assign, row_pieces(rows.shape[0], sample.shape[1], rows), rows))
     return xp.astype(centres, origin.dtype) + origin, labels

@@ -16,12 +16,12 @@ from fsdr_gpu._array.indexing import (
     take_briefly,
     take_columns,
 )
-from fsdr_gpu._columns.kinds import Kinds
-from fsdr_gpu._columns.numbers import Columns
+from fsdr_gpu._columns.numbers import Source
 from fsdr_gpu._rows.plans import Plan
-from fsdr_gpu._rows.writer import Rounding, Writer, offsets_from, to_dtype
+from fsdr_gpu._rows.writer import Rounding, Writer, to_dtype
 
-# Blending copied columns in vain is quicker than scattering the others, unless those are this few.
+# If at least this share of a block's columns is blended, it is quicker to blend them all and put
+# the copied cells back than to write the blended columns one by one.
 LEAST_BLENDED_SHARE = 0.25
 
 
@@ -54,19 +54,18 @@ class PartialBlend:
     """Some columns of a block, blended over the anchors' cells and cast to the block's dtype."""
 
     blend: Blend
-    group: Columns
-    chosen: HostArray  # the places in `group` that it writes
-    exact_range: HostArray | None  # of floats with more digits than the blend has
+    source: Source
+    chosen: HostArray  # the columns of `source` that it writes
+    exact_range: HostArray | None  # the class's extremes, for floats wider than float64
 
     def write(self, plan: Plan, draws: Array | None, out: Array) -> None:
         """Write into `out`, which holds the anchors' cells."""
-        values, places = self.blend.rows(plan, draws), self.group.places[self.chosen]
-        xp, origin = namespace(values), offsets_from(self.group, self.chosen)
+        values, places = self.blend.rows(plan, draws), self.source.places[self.chosen]
         if not any(self.blend.steps_with_nan):
-            cells = to_dtype(values, out, self.group, origin)
+            cells = to_dtype(values, out, self.source, self.chosen)
         else:
-            cells = to_dtype(fill_nan(values, 0.0), out, self.group, origin)
-            anchors = signed_view(take_columns(out, places))
+            cells = to_dtype(fill_nan(values, 0.0), out, self.source, self.chosen)
+            xp, anchors = namespace(values), signed_view(take_columns(out, places))
             signed_view(cells)[...] = xp.where(xp.isnan(values), anchors, signed_view(cells))
         if self.exact_range is not None:
             cells = cells.clip(*self.exact_range)
@@ -80,16 +79,16 @@ class DenseWriter(Writer):
         super().__post_init__()
         self._whole: dict[int, Blend] = {}
         self._parts: list[list[PartialBlend]] = [[] for _ in self.blocks]
-        for group, kinds in zip(self.geometry.columns, self.geometry.kinds, strict=True):
-            if not len(chosen := kinds.is_blended.nonzero()[0]):
-                continue
-            is_mostly_blended = len(chosen) >= LEAST_BLENDED_SHARE * len(group.places)
-            if is_mostly_blended and self._floats_can_stand_for_block(group):
-                self._whole[group.block] = self._blend(group, kinds, group.places, is_whole=True)
-            else:
-                blend = self._blend(group, kinds, chosen, is_whole=False)
-                part = PartialBlend(blend, group, chosen, self._exact_range(group, chosen))
-                self._parts[group.block].append(part)
+        numbers = self.geometry.numbers
+        for source in numbers.sources:
+            is_blended = self.geometry.is_blended[numbers.positions.searchsorted(source.positions)]
+            chosen, width = is_blended.nonzero()[0], len(is_blended)
+            if len(chosen) >= LEAST_BLENDED_SHARE * width and self._is_plain_block(source):
+                self._whole[source.block] = self._blend(source, np.arange(width), is_whole=True)
+            elif len(chosen):
+                blend = self._blend(source, chosen, is_whole=False)
+                part = PartialBlend(blend, source, chosen, self._exact_range(source, chosen))
+                self._parts[source.block].append(part)
 
     def write(self, plan: Plan, draws: Array | None, outs: Sequence[Array]) -> None:
         """Write each block's columns into its own matrix of `outs`. `draws` are for rounding."""
@@ -106,52 +105,47 @@ class DenseWriter(Writer):
                 for part in self._parts[number]:
                     part.write(piece, own_draws, cells)
 
-    def _blend(self, group: Columns, kinds: Kinds, places: HostArray, *, is_whole: bool) -> Blend:
-        """For the columns of `group` at some `places`."""
-        points, cells = self._points_in(take_columns(group.positions, places)), None
-        has_nan = kinds.blends_copies or group.has_missing or self.geometry.ties is not None
-        if is_whole and (has_nan or not kinds.is_blended.all()):
-            cells = namespace(points).astype(group.values, points.dtype, copy=False)
+    def _blend(self, source: Source, chosen: HostArray, *, is_whole: bool) -> Blend:
+        """For the `chosen` columns of `source`."""
+        geometry, xp = self.geometry, namespace(self.geometry.values)
+        columns = geometry.numbers.positions.searchsorted(source.positions[chosen])
+        varies, is_blended = geometry.numbers.varies[columns], geometry.is_blended[columns]
+        varying = geometry.varying.searchsorted(columns[varies])
+        points = concat([take_columns(part, varying) for part in self.points])
+        if not varies.all():  # a constant column is all NaN, and so is copied
+            shape = (points.shape[0], len(columns))
+            full = xp.full(shape, np.nan, dtype=points.dtype, device=points.device)
+            put_columns(full, varies.nonzero()[0], points)
+            points = full
+
+        has_nan = geometry.has_missing or geometry.ties is not None
+        has_nan |= bool((geometry.has_copied_values[columns] & is_blended).any())
+        needs_cells = is_whole and (has_nan or not is_blended.all())
+        cells = take_columns(geometry.numbers.values, columns) if needs_cells else None
         # A centre has a value wherever one of its rows has, but a row of another class need not.
         if self.foreign_rows is None:
             steps_with_nan = has_nan, has_nan and self.centres is None
         else:
             steps_with_nan = True, True
-        is_single = self.dtype == namespace(self.table.work_device).float32
-        dtype = np.float32 if is_single else np.float64
-        rounding = Rounding.of(group, kinds, places, dtype, self.extrapolates)
-        return move_fields(Blend(points, cells, rounding, steps_with_nan), self.table.work_device)
+        blend = Blend(points, cells, Rounding.of(self, source, chosen), steps_with_nan)
+        return move_fields(blend, self.table.work_device)
 
-    def _points_in(self, positions: HostArray) -> Array:
-        """All points in some ascending columns of the table. A constant column is all NaN."""
-        places = self.geometry.positions.searchsorted(positions)
-        varies = self.geometry.positions.take(places, mode="clip") == positions
-        points = concat([take_columns(part, places[varies]) for part in self.points])
-        if varies.all():
-            return points
-        shape = (points.shape[0], len(positions))
-        full = namespace(points).full(shape, np.nan, dtype=points.dtype, device=points.device)
-        put_columns(full, varies.nonzero()[0], points)
-        return full
-
-    def _floats_can_stand_for_block(self, group: Columns) -> bool:
-        """Whether `group` is its whole block, and a plain cast turns its floats back into cells."""
-        block = self.blocks[group.block]
-        if len(group.places) < len(block.positions) or group.origin or block.missing is not None:
+    def _is_plain_block(self, source: Source) -> bool:
+        """Whether `source` is its whole block, and a plain cast turns its floats into cells."""
+        block, xp = self.blocks[source.block], namespace(self.geometry.values)
+        if len(source.places) < len(block.positions) or source.origin or block.missing is not None:
             return False
-        if dtype_kind(block.cells) != "f":
-            return dtype_kind(block.cells) != "O"
-        bits, blended_bits = _bits(block.cells), _bits(self.geometry.values)
+        if (kind := dtype_kind(block.cells)) != "f":
+            return kind != "O"
+        bits = namespace(block.cells).finfo(block.cells.dtype).bits
+        blended_bits = xp.finfo(self.geometry.values.dtype).bits
         return bits == blended_bits or (bits < blended_bits and not self.extrapolates)
 
-    def _exact_range(self, group: Columns, chosen: HostArray) -> HostArray | None:
+    def _exact_range(self, source: Source, chosen: HostArray) -> HostArray | None:
         """A long double that is blended as a float64 can be rounded past its column's extremes."""
-        cells = self.blocks[group.block].cells
-        if dtype_kind(cells) != "f" or _bits(cells) <= 64 or self.extrapolates:
+        cells = self.blocks[source.block].cells
+        is_long = dtype_kind(cells) == "f" and namespace(cells).finfo(cells.dtype).bits > 64
+        if not is_long or self.extrapolates:
             return None
-        own = cells[:, group.places[chosen]]
+        own = cells[:, source.places[chosen]]
         return np.array([np.fmin.reduce(own), np.fmax.reduce(own)])
-
-
-def _bits(floats: Array) -> int:
-    return namespace(floats).finfo(floats.dtype).bits

@@ -15,9 +15,9 @@ from fsdr_gpu._array.devices import Array, HostArray
 from fsdr_gpu._array.indexing import concat
 from fsdr_gpu._array.sparse import SparseRows, row_cells
 from fsdr_gpu._rows.plans import Plan
-from fsdr_gpu._rows.writer import Rounding, Writer, offsets_from, to_dtype
+from fsdr_gpu._rows.writer import Rounding, Writer, to_dtype
 
-# Parents are lined up once for all their rows only if the average set has this many.
+# Lining up each set of parents only once pays if the average set has this many new rows.
 LEAST_SHARING = 1.5
 
 
@@ -29,7 +29,8 @@ class LinedUp:
     lengths: HostArray
     positions: HostArray  # each cell's column of the table
     values: list[HostArray]  # of each parent in turn; a NaN has been replaced by the anchor's value
-    # If cells are rounded or cast: which are copied, the anchor's cells, and the block's columns.
+    # Only where cells are rounded or cast, three more arrays: whether each cell is copied, the
+    # anchor's own cell, and its column of the block.
     exact: list[HostArray]
 
     def take(self, sets: HostArray) -> "LinedUp":
@@ -48,25 +49,20 @@ class SparseWriter(Writer):
         super().__post_init__()
         if self.only_copies:
             return
-        (block,), (group,), (kinds,) = self.blocks, self.geometry.columns, self.geometry.kinds
+        (block,), (source,) = self.blocks, self.geometry.numbers.sources
         is_narrow = self.table.n_columns < 2**31
         self._positions = block.positions.astype(np.int32 if is_narrow else np.int64)
         varying = block.positions.searchsorted(self.geometry.positions)
 
-        def spread(values: HostArray, places: HostArray, default: Any) -> HostArray:
-            in_block = np.full(len(block.positions), default, values.dtype)
-            in_block[places] = values
-            return in_block
-
-        zero = spread(group.zero(), group.places, 0)[varying].astype(self.dtype)
-        unstored = spread(self.geometry.without_copied_values(zero[None, :])[0], varying, np.nan)
+        # An unstored cell is the input's zero. It counts as NaN in the columns that copy zeros.
+        zero = self.geometry.numbers.zero[self.geometry.varying].astype(self.dtype)
+        unstored = np.full(len(block.positions), np.nan, self.dtype)
+        unstored[varying] = self.geometry.without_copied_values(zero[None, :])[0]
         self._index_points(block.cells, varying, unstored)
 
-        every = np.arange(len(group.places))
-        self._rounding = Rounding.of(group, kinds, every, self.dtype, self.extrapolates)
-        origin = offsets_from(group, every)
-        self._origin = None if origin is None else spread(origin, group.places, 0)
-        self._in_group = spread(every, group.places, 0)
+        self._rounding = Rounding.of(self, source, np.arange(len(source.places)))
+        self._in_source = np.zeros(len(block.positions), np.intp)
+        self._in_source[source.places] = np.arange(len(source.places))
 
     def _index_points(self, cells: Array, varying: HostArray, unstored: HostArray) -> None:
         """Prepare to look up the cells of the points, whose columns are `varying`.
@@ -103,7 +99,7 @@ class SparseWriter(Writer):
         sets, distinct = _distinct(parents)
         shared = self._line_up(*distinct) if len(distinct[0]) * LEAST_SHARING <= len(sets) else None
         lengths, columns, values = [], [], []
-        for rows in blend_pieces(len(sets), 8 * self.geometry.row_cells(), sets):
+        for rows in blend_pieces(len(sets), 8 * self.geometry.row_cells, sets):
             runs = shared.take(sets[rows]) if shared else self._line_up(*(p[rows] for p in parents))
             own_draws = None if draws is None else draws[rows]
             lengths.append(runs.lengths)
@@ -151,11 +147,10 @@ class SparseWriter(Writer):
         if not runs.exact:
             return new
         is_copied, originals, columns = runs.exact
+        columns = self._in_source.take(columns)
         if self._rounding is not None and draws is not None:
-            rounding = self._rounding.of_columns(self._in_group.take(columns))
-            new = rounding.apply(new, draws.repeat(runs.lengths))
-        origin = None if self._origin is None else self._origin.take(columns)
-        cells = to_dtype(fill_nan(new, 0.0), originals, self.geometry.columns[0], origin)
+            new = self._rounding.of_columns(columns).apply(new, draws.repeat(runs.lengths))
+        cells = to_dtype(fill_nan(new, 0.0), originals, self.geometry.numbers.sources[0], columns)
         return np.where(is_copied, originals, cells)
 
 

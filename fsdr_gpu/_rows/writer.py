@@ -12,20 +12,11 @@ import numpy as np
 
 from fsdr_gpu._array.arithmetic import fill_nan
 from fsdr_gpu._array.budgets import budget, slices
-from fsdr_gpu._array.devices import (
-    Array,
-    DType,
-    HostArray,
-    dtype_kind,
-    move,
-    namespace,
-    widest_float,
-)
-from fsdr_gpu._array.indexing import concat, take_columns
+from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, move, namespace, widest_float
+from fsdr_gpu._array.indexing import concat
 from fsdr_gpu._array.random import Seed, Stream
 from fsdr_gpu._columns.geometry import ClassGeometry
-from fsdr_gpu._columns.kinds import Kinds
-from fsdr_gpu._columns.numbers import Columns, wrapped
+from fsdr_gpu._columns.numbers import Source, wrapped
 from fsdr_gpu._rows.plans import Plan, Planner
 from fsdr_gpu._tables.table import Addition, Block, Table
 
@@ -38,13 +29,12 @@ class Writer:
     blocks: Sequence[Block]  # of `table`
     geometry: ClassGeometry
     centres: Array | None  # points after the class's rows, at which a plan's second step aims
-    foreign_rows: Array | None  # or else rows of other classes, at which any step may aim
+    foreign_rows: Array | None  # or in their place rows of other classes, at which any step may aim
     extrapolates: bool
 
     def __post_init__(self) -> None:
         geometry, device = self.geometry, self.table.work_device
-        self.only_copies = not any(kinds.is_blended.any() for kinds in geometry.kinds)
-        self.rounds = any(kinds.is_rounded is not None for kinds in geometry.kinds)
+        self.only_copies, self.rounds = not geometry.is_blended.any(), geometry.is_rounded.any()
         # The dtype of the fractions in plans.
         self.dtype = namespace(device).float32 if geometry.is_single else widest_float(device)
         # What the numbers in a plan stand for, in the columns of the geometry.
@@ -66,12 +56,12 @@ class NewRows(Addition):
         self.parents, self.blocks = writer.table, writer.blocks
 
     def pieces(self) -> list[slice]:
-        """Containers that hold the same numbers get the same pieces, and so the same draws."""
+        """The pieces depend on the numbers alone, so every container gets the same draws."""
         geometry, sizes = self.writer.geometry, budget(self.parents.work_device)
         least, most = sizes.rendered_rows
         width = len(geometry.positions)
         if self.n_rows * width > sizes.rendered_cells:
-            width = geometry.row_cells()
+            width = geometry.row_cells
         return slices(self.n_rows, min(max(sizes.rendered_cells // max(width, 1), least), most))
 
     def plan(self, piece: slice) -> tuple[Plan, Stream]:
@@ -84,18 +74,18 @@ class NewRows(Addition):
         return concat([self.plan(piece)[0].anchor for piece in self.pieces()])
 
     def write(self, piece: slice, outs: Sequence[Array]) -> Array:
-        plan, draws = self._plan_and_draws(piece)
-        self.writer.write(plan, draws, outs)
+        plan, stream = self.plan(piece)
+        self.writer.write(plan, self._rounding_draws(piece, stream), outs)
         return plan.anchor
 
     def sparse_rows(self, piece: slice) -> tuple[Any, Array]:
-        plan, draws = self._plan_and_draws(piece)
+        plan, stream = self.plan(piece)
+        draws = self._rounding_draws(piece, stream)
         return None if self.writer.only_copies else self.writer.rows(plan, draws), plan.anchor
 
-    def _plan_and_draws(self, piece: slice) -> tuple[Plan, Array | None]:
-        """A piece's plan, and a uniform draw for each of its rows if some column is rounded."""
-        (plan, stream), n_rows = self.plan(piece), piece.stop - piece.start
-        return plan, stream.uniform(n_rows, self.writer.dtype) if self.writer.rounds else None
+    def _rounding_draws(self, piece: slice, stream: Stream) -> Array | None:
+        n_rows = piece.stop - piece.start
+        return stream.uniform(n_rows, self.writer.dtype) if self.writer.rounds else None
 
 
 @dataclass
@@ -103,31 +93,32 @@ class Rounding:
     """Bounds for each column that is rounded to whole numbers, and NaN for the others."""
 
     highest: Array
-    lowest: Array | None  # None unless extrapolating: rounding alone cannot pass a whole bound
+    lowest: Array | None  # None where no value can fall below the class's least one
     is_partial: bool  # whether some blended column is not rounded
 
     @classmethod
-    def of(
-        cls, group: Columns, kinds: Kinds, chosen: HostArray, dtype: DType, extrapolates: bool
-    ) -> "Rounding | None":
-        """For the columns of `group` at the places `chosen`. None if none of them is rounded."""
-        if kinds.is_rounded is None:
+    def of(cls, writer: Writer, source: Source, chosen: HostArray) -> "Rounding | None":
+        """For the `chosen` columns of `source`. None if none of them is rounded."""
+        geometry, numbers, limits = writer.geometry, writer.geometry.numbers, source.integer_limits
+        columns = numbers.positions.searchsorted(source.positions[chosen])
+        if not (is_rounded := geometry.is_rounded[columns]).any():
             return None
-        bounds = np.array([group.low, group.high])
-        if extrapolates and group.integer_limits is None:
+        bounds = np.array([numbers.low[columns], numbers.high[columns]])
+        if writer.extrapolates and limits is None:
             bounds[0], bounds[1] = -np.inf, np.inf
-        elif extrapolates and group.integer_limits is not None:
-            origin = group.origin or [0] * len(group.places)
-            exact = [[limit - start for start in origin] for limit in group.integer_limits]
+        elif writer.extrapolates and limits is not None:
+            origin = source.origin or [0] * len(source.places)
+            exact = [[limit - origin[column] for column in chosen] for limit in limits]
             bounds = np.array(exact, dtype=np.float64).clip(-(2.0**63), 2.0**63)
-        bounds = bounds.astype(dtype, copy=False)
-        if group.origin is not None or (extrapolates and group.integer_limits is not None):
+        is_single = writer.dtype == namespace(writer.table.work_device).float32
+        bounds = bounds.astype(np.float32 if is_single else np.float64)
+        if source.origin is not None or (writer.extrapolates and limits is not None):
             # Past the last exact integer a bound may have been rounded outward.
-            is_inexact = np.abs(bounds) >= 2 / np.finfo(dtype).eps
+            is_inexact = np.abs(bounds) >= 2 / np.finfo(bounds.dtype).eps
             bounds = np.where(is_inexact, np.nextafter(bounds, 0), bounds)
-        lowest, highest = take_columns(np.where(kinds.is_rounded, bounds, np.nan), chosen)
-        is_partial = bool((kinds.is_blended & ~kinds.is_rounded).any())
-        has_floor = extrapolates or group.origin is not None
+        lowest, highest = np.where(is_rounded, bounds, np.nan)
+        is_partial = bool((geometry.is_blended[columns] & ~is_rounded).any())
+        has_floor = writer.extrapolates or source.origin is not None
         return cls(highest, lowest if has_floor else None, is_partial)
 
     def of_columns(self, places: HostArray) -> "Rounding":
@@ -147,17 +138,13 @@ class Rounding:
         return fill_nan(whole, values) if self.is_partial else whole
 
 
-def offsets_from(group: Columns, chosen: HostArray) -> HostArray | None:
-    """What the chosen columns' values are offsets from, as `to_dtype` takes it."""
-    return None if group.origin is None else wrapped([group.origin[place] for place in chosen])
-
-
-def to_dtype(values: Array, out: Array, group: Columns, origin: Array | None) -> Array:
-    """Floats without NaN, of columns of `group`, in the dtype of `out`."""
+def to_dtype(values: Array, out: Array, source: Source, columns: HostArray) -> Array:
+    """Floats without NaN in the dtype of `out`. `columns` places their last axis in `source`."""
     xp = namespace(values)
-    if group.integer_limits is not None:
-        values = xp.astype(values, xp.bool if group.integer_limits == (0, 1) else xp.int64)
-        values = values if origin is None else values + move(origin, values)
+    if source.integer_limits is not None:
+        values = xp.astype(values, xp.bool if source.integer_limits == (0, 1) else xp.int64)
+        if source.origin is not None:
+            values += move(wrapped(source.origin).take(columns), values)
     elif dtype_kind(out) == "f" and xp.finfo(out.dtype).bits < xp.finfo(values.dtype).bits:
         largest = float(xp.finfo(out.dtype).max)  # an extrapolated float saturates
         values = xp.clip(values, -largest, largest)

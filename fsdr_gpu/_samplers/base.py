@@ -15,7 +15,6 @@ from fsdr_gpu._array.devices import Array, active_device, as_scalar
 from fsdr_gpu._array.locks import brief_lock
 from fsdr_gpu._array.random import Seed
 from fsdr_gpu._array.threads import run_on
-from fsdr_gpu._columns.kinds import ColumnOptions
 from fsdr_gpu._fitting.dataset import Dataset, RareClass, measure
 from fsdr_gpu._fitting.parameters import (
     COUNT,
@@ -282,7 +281,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
 
     def _fit_classes(self, classes: Sequence[RareClass], dataset: Any = None) -> list[RowMaker]:
         """Measure and learn one or more classes. A worker of Dask has no `dataset`."""
-        measure(classes, ColumnOptions(bool(self.literal), bool(self.copy_binary)))
+        measure(classes, literal=bool(self.literal), copy_binary=bool(self.copy_binary))
         if self._searches_table:
             return list(map(RowMaker, classes, self._learn_together(classes, dataset)))
         return [RowMaker(rare, self._learn(rare)) for rare in classes]

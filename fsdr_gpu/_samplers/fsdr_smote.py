@@ -154,7 +154,7 @@ class FSDRSMOTE(Sampler):
             values = with_means(cells.values) if cells.has_missing else cells.values
         numbers = take_columns(values, np.arange(len(rare.geometry.positions)))
         try:
-            return cluster_labels(estimator, rare.geometry.in_input_units(numbers)[1])
+            return cluster_labels(estimator, rare.geometry.in_input_units(numbers))
         except ValueError as error:
             msg = f"The clusterer failed on {values.shape[0]} rows of class {rare.label!r}: {error}"
             raise ValueError(msg) from error
@@ -218,9 +218,9 @@ class _TriangleFit(ClassFit):
         clusters = Groups(fitted.anchors.labels, fitted.centres.shape[0])
         all_cells = GroupMoments(take(geometry.values, fitted.kept), clusters, has_nan=True)
         of_all_cells = all_cells.means(arange(clusters.n, fitted.kept))
-        class_mean = Moments.of(geometry.values, has_nan=True).mean
+        class_mean = Moments(geometry.values, has_nan=True).mean()
         centres = fill_nan(fitted.centres, fill_nan(of_all_cells, class_mean))
-        positions, numeric = geometry.in_input_units(centres)
+        positions, numeric = geometry.numbers.positions, geometry.in_input_units(centres)
         xp, shape = namespace(numeric), (numeric.shape[0], self.rare.table.n_columns)
         centres = xp.full(shape, np.nan, dtype=numeric.dtype, device=numeric.device)
         if len(positions):

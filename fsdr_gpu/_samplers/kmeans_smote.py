@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from fsdr_gpu._array.devices import Array, HostArray, arange, move, namespace, to_host
 from fsdr_gpu._array.estimators import cluster_labels, kmeans_with_centres, without_rows
 from fsdr_gpu._array.groups import Groups, Moments
 from fsdr_gpu._array.indexing import concat, flatnonzero, spread_sample, take
 from fsdr_gpu._array.random import Seed, Stream
+from fsdr_gpu._array.sparse import SparseRows
 from fsdr_gpu._fitting.dataset import FIT, Dataset, RareClass
 from fsdr_gpu._fitting.parameters import (
     COUNT,
@@ -26,7 +28,7 @@ from fsdr_gpu._fitting.parameters import (
 )
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._fitting.state import FitState
-from fsdr_gpu._fsdr.kmeans import centres_of, kmeans, nearest_centre
+from fsdr_gpu._fsdr.kmeans import kmeans, nearest_centre
 from fsdr_gpu._neighbors.metric import MetricSpace
 from fsdr_gpu._neighbors.search import nearest_neighbors, neighbor_count
 from fsdr_gpu._samplers.base import Sampler, search_attribute
@@ -130,7 +132,8 @@ class KMeansSMOTE(Sampler):
             clusterer, rows = seeded_clone(wanted, seed), whole.in_input_units()
             return cluster_labels(clusterer, rows), without_rows(clusterer, rows)
         n_clusters = DEFAULT_CLUSTERS if wanted is None else int(wanted)
-        labels, centres = table_clusters(whole.as_rows(), n_clusters, seed.stream(whole.rows))
+        rows = SparseRows.of(whole.values) if issparse(whole.values) else whole.values
+        labels, centres = table_clusters(rows, n_clusters, seed.stream(whole.rows))
         return labels, to_host(centres) + whole.origin
 
     def _within_clusters(
@@ -163,17 +166,15 @@ class KMeansSMOTE(Sampler):
 
 def table_clusters(rows: Array, n_clusters: int, stream: Stream) -> tuple[Array, Array]:
     """Each row's cluster, and the centres of the clusters that are not empty."""
-    xp, n_rows, moments = namespace(rows), rows.shape[0], Moments.of(rows, has_nan=False)
+    n_rows, moments = rows.shape[0], Moments(rows, has_nan=False)
     n_clusters, (per_cluster, least) = min(n_clusters, n_rows), REFINING_ROWS
     n_sampled = min(max(per_cluster * n_clusters, least), n_rows)
     sample = take(moments.deviations, spread_sample(arange(0, rows), n_rows, n_sampled))
-    centres, half_norms = centres_of(sample, Groups(kmeans(sample, n_clusters, stream), n_clusters))
+    found = Groups(kmeans(sample, n_clusters, stream), n_clusters)
     for _ in range(REFINING_STEPS):
-        labels = nearest_centre(sample, centres, half_norms)
-        centres, half_norms = centres_of(sample, Groups(labels, n_clusters))
-    is_used = xp.isfinite(half_norms)
-    centres, half_norms = centres[is_used], half_norms[is_used]
-    return nearest_centre(moments.deviations, centres, half_norms), centres + moments.mean
+        found = Groups(nearest_centre(sample, found.means(sample), found.sizes), n_clusters)
+    centres, sizes = found.means(sample)[found.sizes > 0], found.sizes[found.sizes > 0]
+    return nearest_centre(moments.deviations, centres, sizes), centres + moments.mean()
 
 
 def mean_distance(space: MetricSpace) -> float:

@@ -7,15 +7,10 @@ from typing import Any
 
 import scipy.sparse
 
-from fsdr_gpu._array.devices import (
-    Array,
-    move,
-    namespace,
-    widest_float,
-)
+from fsdr_gpu._array.devices import Array, move, namespace, widest_float
 from fsdr_gpu._array.indexing import concat, take
 from fsdr_gpu._array.random import Seed
-from fsdr_gpu._columns.geometry import TableGeometry
+from fsdr_gpu._columns.whole_table import TableGeometry
 from fsdr_gpu._fitting.dataset import Dataset, RareClass
 from fsdr_gpu._fitting.parameters import seeded_clone
 from fsdr_gpu._fitting.row_maker import ClassFit

@@ -9,7 +9,7 @@ import numpy as np
 from fsdr_gpu._array.devices import Array, HostArray, arange, namespace, to_host
 from fsdr_gpu._array.estimators import cluster_labels
 from fsdr_gpu._array.indexing import flatnonzero, take
-from fsdr_gpu._columns.geometry import TableGeometry
+from fsdr_gpu._columns.whole_table import TableGeometry
 from fsdr_gpu._fitting.dataset import CLEAN, Dataset
 from fsdr_gpu._fitting.parameters import NONE, estimator_with, seeded_clone
 from fsdr_gpu._fitting.row_maker import RowMaker

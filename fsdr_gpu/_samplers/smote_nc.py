@@ -73,7 +73,7 @@ class SMOTENC(BaseSMOTE):
         return super()._plain_attributes(table, state) | own
 
     def _learn(self, rare: RareClass) -> ClassFit:
-        is_category, named = rare.category_mask(), self.categorical_features
+        is_category, named = rare.is_category, self.categorical_features
         if is_category.all():
             msg = "SMOTENC needs a numeric column, but all are categorical. Use SMOTEN."
             raise ValueError(msg)

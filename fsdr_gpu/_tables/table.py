@@ -9,9 +9,8 @@ from typing import Any, Self, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from fsdr_gpu._array.devices import Array, Device, HostArray, namespace
+from fsdr_gpu._array.devices import Array, Device, HostArray, dense, namespace
 from fsdr_gpu._array.indexing import take_columns
-from fsdr_gpu._array.sparse import dense
 from fsdr_gpu._tables.levels import vector_codes
 
 # A series of strings, or a NumPy vector of strings or of any objects.

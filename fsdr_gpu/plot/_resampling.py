@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fsdr_gpu._array.devices import HostArray, active_device, to_host
 from fsdr_gpu._classifier.rows import join_rows, take_rows
-from fsdr_gpu._columns.geometry import TableGeometry
+from fsdr_gpu._columns.whole_table import TableGeometry
 from fsdr_gpu._fitting.dataset import Dataset
 from fsdr_gpu._fitting.parameters import is_count
 from fsdr_gpu._tables.reading import read_table, refuse_dask
