@@ -10,7 +10,7 @@ import pytest
 import fsdr_gpu
 
 PACKAGE = Path(fsdr_gpu.__file__).parent
-LAYERS = ["_extras", "_array", "_tables", "_columns", "_rows", "_fsdr", "_neighbors", "_fitting"]
+LAYERS = ["_notices", "_array", "_tables", "_columns", "_rows", "_fsdr", "_neighbors", "_fitting"]
 LAYERS += ["_dask", "_samplers", "_classifier", "evaluation", "plot", "", "check"]
 TELLING = re.compile(
     r"import (cupy|torch)|from (cupy|torch)\S* import"

@@ -19,9 +19,9 @@ Operation = Literal["sum", "min", "max"]
 
 # Up to this many rows, a float32 sum that is taken row by row stays accurate.
 SHORT_RUN = 2048
-# The rows that one step of a reduction down columns combines.
+# How many rows one step of a column reduction combines, on the host and on a GPU.
 FOLD_DEPTH, DEVICE_FOLD_DEPTH = 64, 96
-# Adding this changes no count but 0, and so makes a mean of nothing 0 rather than NaN.
+# Added to a count before dividing by it. The mean of no cells is then 0, and no other mean changes.
 NEVER_ZERO = 1e-30
 _TORCH_METHODS = {"sum": "sum", "min": "amin", "max": "amax"}
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -37,12 +37,12 @@ def fill_nan(cells: Array, others: Any) -> Array:
 
 
 def at_least(cells: Array, floor: float) -> Array:
-    """`cells` with `floor` for each NaN. No cell may be below it. NumPy does this quickly."""
+    """A quicker `fill_nan`, for a `floor` that no cell is below."""
     return np.fmax(cells, floor) if on_host(cells) else fill_nan(cells, floor)
 
 
 def at_most(cells: Array, ceiling: float) -> Array:
-    """`cells` with `ceiling` for each NaN. No cell may be above it."""
+    """A quicker `fill_nan`, for a `ceiling` that no cell is above."""
     return np.fmin(cells, ceiling) if on_host(cells) else fill_nan(cells, ceiling)
 
 
@@ -92,7 +92,7 @@ def write_cells(function: Callable[..., Array], arguments: tuple[Any, ...], out:
 
 
 def blend_pieces(n_rows: int, row_bytes: int, device: Device) -> list[slice]:
-    """Runs of rows to blend at once, so that the temporaries stay in cache. CuPy makes none."""
+    """Runs of rows whose temporaries stay in cache. A CuPy kernel has none, and takes all rows."""
     if is_cupy_array(device):
         return [slice(0, n_rows)]
     return slices(n_rows, budget(device).blend_bytes // max(row_bytes, 1))
@@ -109,8 +109,8 @@ def fold(cells: Array, operation: Operation) -> Array:
 def column_totals(*operations: Operation) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorate a function that returns a matrix for each operation, to reduce their columns.
 
-    Its first argument has the matrices' rows, at least one. On CuPy it is fused as by `fused`, and
-    its matrices are never stored.
+    The function's first argument must have as many rows as the matrices, and at least one. On CuPy
+    the function is fused with the reduction, so the matrices are never stored.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,7 +160,7 @@ _COLUMN_REDUCERS = {operation: column_totals(operation)(_same) for operation in 
 def _fold_columns(operation: Operation, matrix: Array) -> Array:
     """Reduce each column. A tall matrix is first folded into a short and wide one.
 
-    Straight down a narrow matrix NumPy is many times slower, and a float32 sum drifts.
+    NumPy is many times slower going straight down a narrow matrix, and its float32 sum drifts.
     """
     n_rows, width = matrix.shape
     if isinstance(matrix, SparseRows):
@@ -174,7 +174,7 @@ def _fold_columns(operation: Operation, matrix: Array) -> Array:
         return fold(matrix[None, ...], operation)[0, :]
     n_folded = n_rows // FOLD_DEPTH
     body = xp.reshape(matrix[: n_folded * FOLD_DEPTH, :], (1, FOLD_DEPTH, n_folded * width))
-    if body.dtype == xp.bool:  # so few flags can be counted in bytes, which is far quicker
+    if body.dtype == xp.bool:  # a count of so few flags fits a byte, which is far quicker
         folded = np.add.reduce(body.view(np.int8), axis=1, dtype=np.int8).reshape(-1, width)
     else:
         folded = xp.reshape(fold(body, operation), (n_folded, width))
@@ -209,7 +209,7 @@ def squared_norms(rows: Array) -> Array:
 
 @fused
 def half_squared_norms(rows: Array) -> Array:
-    """|y|^2 / 2 for each row y. Less x . y, that ranks rows by their distance from x."""
+    """|y|^2 / 2 for each row y. Subtracting x . y from it ranks the rows by distance from x."""
     return squared_norms(rows) * 0.5
 
 

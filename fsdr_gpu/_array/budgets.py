@@ -16,7 +16,7 @@ from array_api_compat import is_cupy_array, is_torch_array
 
 from fsdr_gpu._array.devices import Device, on_host
 
-# A class this small is fitted on the host in less time than its kernels take to launch.
+# The host fits a class this small in less time than a GPU would take to launch its kernels.
 MAX_HOST_FIT_CELLS = 2**16
 MAX_HOST_FIT_ROWS = 3000
 # One GPU thread reduces at most this many cells.
@@ -37,7 +37,7 @@ COPIES_IN_A_FIT = 8
 MAX_MEASURED_SEARCH = 2**16
 # With fewer queries, sorting all rows into regions takes longer than comparing all pairs.
 MIN_PRUNED_QUERIES = 2000
-# With this many queries in a job of a search, starting the job is a small part of its work.
+# A job of a search has at least this many queries, so that starting it is a small part of its work.
 MIN_JOB_QUERIES = 1024
 # In a tile of distances this wide, it pays to look at the least of each group of columns first.
 MIN_FOLDED_WIDTH = 400
@@ -58,19 +58,19 @@ class Budget:
     temporary_cells: int  # in any one intermediate array
     copied_cells: int  # in one job that copies input rows
     blend_bytes: int  # in the temporary of a blend of rows
-    rendered_cells: int  # in one piece of new rows,
-    rendered_rows: tuple[int, int]  # which has at least and at most this many rows
+    rendered_cells: int  # in one piece of new rows
+    rendered_rows: tuple[int, int]  # the least and the most rows in such a piece
     parts_per_chunk: int  # in a round of K-means; more parts take more arithmetic, but fewer rounds
     partner_window: int  # candidates that an anchor is tested against at first
-    window_growth: int  # from round to round; each round is a wait on a GPU
+    window_growth: int  # the factor by which a window grows in each round; a round costs a wait
     tested_cells: int  # in one batch of the partner test
-    distance_cells: int  # in one tile of distances,
-    distance_width: int  # which spans at most this many rows
+    distance_cells: int  # in one tile of distances
+    distance_width: int  # the most columns in such a tile
     padded_cells: int  # the padding that costs as much time as one more tile
     padded_ratio: float  # the most by which the widths of the matrices in a batch differ
     tree_features: int  # rows with up to this many features are searched by SciPy's k-d tree
-    held_pairs: int  # of a query and a region, or of a query and a candidate, at any one time
-    search_parts: int  # into which a search cuts the rows, before it cuts each part into regions
+    held_pairs: int  # the most (query, region) or (query, candidate) pairs held at one time
+    search_parts: int  # a search cuts the rows into this many parts, and each part into regions
     pruned_pairs: int  # a search with fewer pairs of rows than this compares them all
     job_queries: int  # the most queries in one job of a search
     job_products: int  # the multiplications in one job, after which the progress bar moves
@@ -131,7 +131,7 @@ def is_fitted_on_host(n_rows: int, n_columns: int) -> bool:
 
 
 def is_fitted_dense(n_cells: int, n_stored: int) -> bool:
-    """Whether a sparse class with so many cells in the columns that it uses is made dense."""
+    """Whether a sparse class is made dense. `n_cells` leaves out its columns of zeros."""
     return n_cells <= max(MAX_DENSIFIED_CELLS, MAX_DENSIFIED_RATIO * n_stored)
 
 

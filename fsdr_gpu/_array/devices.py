@@ -95,7 +95,7 @@ def widest_float(device: Device) -> DType:
 
 
 def signed_view(array: Array) -> Array:
-    """The same bits in a dtype that can be indexed and sorted, though not in the same order.
+    """The same bits in a dtype that can be indexed and sorted. The sorted order may differ.
 
     On CUDA, PyTorch does little more than copy, cast and compare uint16, uint32 and uint64.
     """

@@ -21,7 +21,7 @@ from fsdr_gpu._array.devices import (
 )
 from fsdr_gpu._array.indexing import take
 from fsdr_gpu._array.random import Seed
-from fsdr_gpu._array.threads import Holding
+from fsdr_gpu._array.threads import run_on
 
 
 def hand_over(array: Array, estimator: Any) -> Any:
@@ -40,8 +40,7 @@ def take_back(result: Any, device: Device) -> Array:
 
 def call_freely(method: Callable[..., Any], *arguments: Any) -> Any:
     """Call a method of the user's estimator with the BLAS threads that the user allows."""
-    with Holding(False):
-        return method(*arguments)
+    return run_on(HOST_DEVICE, method, *arguments, holds_blas=False)
 
 
 def cluster_labels(estimator: Any, rows: Array) -> Array:
@@ -77,7 +76,7 @@ def kneighbors(estimator: Any, rows: Any, queries: Array, k: int) -> Array:
 
 
 def without_rows(estimator: Any, rows: Any) -> Any:
-    """A fitted estimator, or an unfitted copy if it holds on to the `rows` that it was given."""
+    """The fitted `estimator`, or an unfitted copy if it keeps a reference to its `rows`."""
     is_holding = any(value is rows for value in vars(estimator).values())
     return clone(estimator) if is_holding else estimator
 

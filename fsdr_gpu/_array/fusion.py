@@ -87,7 +87,7 @@ def launch(function: Callable[..., Any], arguments: tuple[Any, ...], out: Any = 
 def _stripes(out: Any) -> list[Any]:
     """`out` cut into equal runs of columns.
 
-    Each thread writes one cell of every run, so what those cells share is read only once.
+    Each thread writes one cell of every run, so it reads its row's plan once for all of them.
     """
     width = out.shape[1]
     fitting = (n for n in (4, 3, 2) if width % n == 0 and width // n * out.itemsize >= SECTOR_BYTES)
@@ -98,7 +98,7 @@ def _stripes(out: Any) -> list[Any]:
 @dataclass(frozen=True)
 class _Kernel:
     code: Code
-    elementwise: Any = None  # None if no kernel does what the function does
+    elementwise: Any = None  # None if the function cannot run as one kernel
     shape: Sequence[Traced] = ()
     dtypes: Sequence[Any] = ()
     layout: Any = None  # of the function's result
@@ -139,7 +139,7 @@ def _flatten(item: Any, values: list[Any]) -> Any:
 
 
 def _rebuild(layout: Any, values: Iterator[Any], make: Callable[[Any, Any], Any]) -> Any:
-    """The item that `layout` describes, with `make(layout, value)` for each of its values."""
+    """The reverse of `_flatten`. Each array or number is `make(its layout, the next value)`."""
     kind, *parts = layout
     if isinstance(kind, str):
         return parts[0] if kind == "constant" else make(layout, next(values))

@@ -46,7 +46,7 @@ def take(array: Array, rows: Array) -> Array:
 
 
 def take_columns(matrix: Array, columns: HostArray) -> Array:
-    """`matrix[..., columns]` for ascending `columns`; `matrix` itself where that is all of them."""
+    """`matrix[..., columns]` for ascending `columns`. If that is all of them, there is no copy."""
     if len(columns) == matrix.shape[-1]:
         return matrix
     if isinstance(matrix, SparseRows):
@@ -59,13 +59,7 @@ def take_columns(matrix: Array, columns: HostArray) -> Array:
 @fused
 def take_along_rows(matrix: Array, columns: Array) -> Array:
     """From row i of `matrix`, the cells in `columns[i]`."""
-    if is_torch_array(matrix):
-        return matrix.gather(1, columns)
-    if isinstance(matrix, Traced):
-        return matrix[arange(columns.shape[0], matrix)[:, None], columns]
-    n_rows, width = matrix.shape
-    cells = namespace(matrix).reshape(matrix, (-1,))
-    return take(cells, columns + arange(n_rows, matrix)[:, None] * width)
+    return take_cells(matrix, arange(columns.shape[0], matrix)[:, None], columns)
 
 
 def take_cells(matrix: Array, rows: Array, columns: Array) -> Array:
@@ -76,7 +70,7 @@ def take_cells(matrix: Array, rows: Array, columns: Array) -> Array:
 
 
 def put(array: Array, rows: Array, values: Array) -> None:
-    """`array[rows] = values` for 1-D `rows`. Of values for a repeated index, any may win."""
+    """`array[rows] = values` for 1-D `rows`. If a row repeats, any of its values may win."""
     if on_host(array) or is_cupy_array(array) or is_torch_array(array):
         signed_view(array)[rows] = signed_view(values)
         return
@@ -106,25 +100,6 @@ def flatnonzero(mask: Array) -> Array:
     return xp.nonzero(xp.reshape(mask, (-1,)))[0]
 
 
-def running_count(mask: Array) -> Array:
-    """How many cells of a vector are true, up to and including each."""
-    xp = namespace(mask)
-    return (
-        mask.cumsum()
-        if on_host(mask) or is_cupy_array(mask)
-        else xp.cumulative_sum(xp.astype(mask, xp.int64))
-    )
-
-
-@fused
-def true_positions(running: Array, size: int) -> Array:
-    """The first `size` results of `flatnonzero`, from a `running_count` and with no host wait.
-
-    Where there are fewer, the length of the mask fills the rest.
-    """
-    return namespace(running).searchsorted(running, arange(size, running), side="right")
-
-
 def count_up_to(mask: Array, most: int) -> int:
     """How many cells are true, up to `most`. On a GPU it answers `most`, to avoid a host wait."""
     return min(int(np.count_nonzero(mask)), most) if on_host(mask) else most
@@ -146,9 +121,9 @@ def compact(matrix: Array, kept: Array) -> Array:
 
 
 def stable_order(keys: Array, bound: int | None = None) -> Array:
-    """The positions that sort `keys`, equal ones in their first order.
+    """The positions that sort `keys`. Equal keys keep their order.
 
-    `bound` promises that they are integers from 0 to it, which spares a look at them.
+    `bound` promises that the keys are integers from 0 to `bound`, which saves finding their range.
     """
     if on_host(keys) and keys.dtype.kind in "iu":
         bound = max(-int(keys.min()), int(keys.max())) if bound is None else bound
@@ -160,7 +135,8 @@ def stable_order(keys: Array, bound: int | None = None) -> Array:
 def spread_sample(device: Device, n: int, size: int) -> Array:
     """`size` ascending numbers below `n`, the same in every run and library.
 
-    Each comes from its own stretch of the range, at a place that no period in the data can match.
+    The range is cut into `size` equal stretches, and a hash picks one number in each. Evenly spaced
+    numbers could all hit the same phase of periodic data.
     """
     places = arange(size, device)
     starts = places * n // size
@@ -230,7 +206,7 @@ def take_briefly(matrix: Array, rows: Array, slot: int) -> Array:
 
 def fetch(*arrays: Array) -> list[HostArray]:
     """The arrays on the host. For CuPy and PyTorch that is one wait, however many they are."""
-    dtypes = [_packable_dtype(array) for array in arrays]
+    dtypes = [None if on_host(array) else _packable_dtype(array) for array in arrays]
     remote = [array for array, dtype in zip(arrays, dtypes, strict=True) if dtype is not None]
     if len(remote) < 2:
         return [to_host(array) for array in arrays]
@@ -244,8 +220,6 @@ def fetch(*arrays: Array) -> list[HostArray]:
 
 def _packable_dtype(array: Array) -> DType | None:
     """NumPy's dtype for a CuPy array or a tensor, if it has one."""
-    if on_host(array):
-        return None
     if is_torch_array(array):
         name = str(array.dtype).removeprefix("torch.")
         return np.dtype(name) if name in np.sctypeDict and 0 not in array.shape else None
@@ -273,14 +247,14 @@ def move_all(arrays: Sequence[Array], device: Device) -> list[Array]:
 
 
 def move_fields(record: Record, device: Device) -> Record:
-    """A dataclass instance with its arrays, and those of dataclasses in it, on a table's device."""
-    if on_host(device):  # the work on a table that is on the host never leaves it
+    """A dataclass instance with its arrays moved to `device`, also those of nested instances."""
+    if on_host(device):  # a table on the host is also fitted there
         return record
     return _with_arrays(record, iter(move_all(list(_arrays_in(record)), device)))
 
 
 def fetch_fields(records: Sequence[Record], device: Device) -> Sequence[Record]:
-    """Dataclass instances with their arrays, which are on `device`, on the host for one wait."""
+    """Copies of dataclass instances, with their arrays fetched from `device` in one wait."""
     if on_host(device):
         return records
     fetched = iter(fetch(*(array for record in records for array in _arrays_in(record))))

@@ -128,17 +128,17 @@ def worker_key() -> WorkerKey:
 
 
 def worker_apart_from(home: WorkerKey) -> WorkerKey:
-    """This worker's key if it needs a stream of its own for a sampler fitted at `home`, or ().
+    """This process's key if it needs its own stream for a sampler fitted at `home`, or else ().
 
-    A job that fits and samples gives the same rows in any process. The workers of a DataLoader
-    all run the same job, so they are set apart even then.
+    A process that did the fit itself uses the sampler's stream, so a job gives the same rows
+    wherever it runs. A DataLoader's workers all run the same job, so they always get their own.
     """
     key = worker_key()
     return key if key != home or key[:1] == (LOADER,) else ()
 
 
 def next_worker_call() -> int:
-    """Count the calls in this process: a pool hands each task a fresh copy of a sampler."""
+    """Count calls per process. A sampler cannot, as a pool hands each task a fresh copy of it."""
     with brief_lock():
         return next(_this_process.calls)
 

@@ -15,8 +15,8 @@ from fsdr_gpu._array.tracing import c_type
 
 # NumPy's `argmin` is fastest on rows whose length is a multiple of this.
 LANES = 64
-# On the host, k passes of `argmin` beat a sort if the row has at least this many cells for each
-# pass, and if k is at most this large.
+# On the host, k passes of `argmin` are quicker than a sort if a row has enough cells for each pass,
+# and if the passes are not too many.
 CELLS_PER_PASS, MAX_PASSES = 4, 400
 # The least and most GPU threads that share a row.
 BLOCK_SIZES = (32, 256)

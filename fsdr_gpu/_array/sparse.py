@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, hstack
 from fsdr_gpu._array.locks import cached_property
 
 Cells = NDArray[Any]
-# With more terms than this in an average cell, SciPy's own product is as fast and needs less room.
+# If the average cell of a product sums more terms than this, SciPy is as fast and needs less room.
 MAX_TERMS_PER_CELL = 2
 # A column that more than this share of the rows store is quicker to multiply as a dense one.
 WELL_FILLED_SHARE = 1 / 8
@@ -70,7 +70,7 @@ class Pattern:
 
 
 def sums_by(groups: Cells, values: Cells, n_groups: int) -> Cells:
-    """The float64 sum of the values of each group. With no values, `bincount` gives integers."""
+    """The float64 sum of each group's values. The cast is for `bincount` of no values at all."""
     return np.bincount(groups, values, n_groups).astype(np.float64, copy=False)
 
 

@@ -27,12 +27,14 @@ Result = TypeVar("Result")
 
 # More threads than this only queue for the interpreter lock.
 MAX_THREADS = 8
-# Where BLAS cannot be asked, as with Apple's Accelerate, these set the limit. joblib sets both.
+# These limit our threads if BLAS has no count to read, like Apple's Accelerate. joblib sets both.
 LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 
 class _ThisThread(threading.local):
-    pool_size = 0  # how many threads share the work that this one is doing
+    def __init__(self) -> None:
+        self.pool_size = 0  # how many threads share the work that this one is doing
+        self.lowered: dict[Blas, int] = {}  # its own BLAS counts that we lowered, to be restored
 
 
 _this_thread = _ThisThread()
@@ -73,7 +75,7 @@ def run_jobs(jobs: Sequence[Callable[[], None]], outs: Sequence[Array]) -> None:
 
 
 def copying_jobs(source: Array, out: Array) -> list[Callable[[], None]]:
-    """Jobs that copy `source` into the start of `out`. Threads share the page faults."""
+    """Jobs that copy `source` into the start of `out`, so that threads share its page faults."""
     step = budget(out).copied_cells // max(math.prod(source.shape[1:]), 1)
     return [partial(_copy_rows, source, out, rows) for rows in slices(source.shape[0], step)]
 
@@ -86,21 +88,28 @@ def thread_count(device: Device = HOST_DEVICE) -> int:
     """Threads to use: as many as BLAS may, so that the usual limits on it apply to us too."""
     if not on_host(device):
         return 1
-    return _this_thread.pool_size or min(MAX_THREADS, *(allowed_counts() or [_stated_limit()]))
+    lowered = _this_thread.lowered | _lowered
+    allowed = [lowered.get(library) or library.get() for library in blas_libraries()]
+    return _this_thread.pool_size or min(MAX_THREADS, *(allowed or [_stated_limit()]))
 
 
-def run_on(device: Device, work: Callable[..., Result], *arguments: object) -> Result:
-    """Call `work` on `device` with BLAS at one thread, and restore BLAS wherever Ctrl-C strikes.
+def run_on(
+    device: Device, work: Callable[..., Result], *arguments: object, holds_blas: bool = True
+) -> Result:
+    """Call `work` on `device` with BLAS held at one thread, or else with this thread's hold lifted.
 
-    A `with` block alone cannot promise that, since its own entry and exit can be interrupted.
+    The hold is put back as it was wherever Ctrl-C strikes, even while it is being put back.
     """
-    was_holding = is_holding()
+    was_holding = threading.get_ident() in _holders
     try:
-        with active_device(device), Holding(True):
-            return work(*arguments)
+        with active_device(device):
+            set_holding(holds_blas)
+            result = work(*arguments)
+        set_holding(was_holding)
     except BaseException:
         set_holding(was_holding)
         raise
+    return result
 
 
 def _stated_limit() -> int:
@@ -112,13 +121,15 @@ def _stated_limit() -> int:
 
 @cache
 def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
-    """Starting threads costs as much as a small call. A forked `process` needs its own."""
+    """A pool is kept, as starting it costs as much as a small call. Each `process` has its own."""
     return ThreadPoolExecutor(n_threads, "fsdr_gpu", _join_pool, (n_threads,))
 
 
 def _join_pool(n_threads: int) -> None:
     _this_thread.pool_size = n_threads
-    lower_own_counts()
+    for library in blas_libraries():
+        if library.is_per_thread:
+            library.set(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,20 +141,8 @@ class Blas:
     is_per_thread: bool = False
 
 
-class _OwnCounts(threading.local):
-    def __init__(self) -> None:
-        self.lowered: dict[Blas, int] = {}
-
-
-_holders: set[int] = set()  # thread identifiers
-# The counts that we lowered, to be restored: for the process, and for each thread.
-_lowered: dict[Blas, int] = {}
-_own_counts = _OwnCounts()
-
-
-def is_holding() -> bool:
-    """Whether this thread holds BLAS at one thread."""
-    return threading.get_ident() in _holders
+_holders: set[int] = set()  # the identifiers of the threads that hold BLAS
+_lowered: dict[Blas, int] = {}  # the process's counts that we lowered, to be restored
 
 
 def set_holding(holds: bool) -> None:
@@ -152,49 +151,15 @@ def set_holding(holds: bool) -> None:
         if holds:
             _holders.add(threading.get_ident())
             for library in blas_libraries():
-                _lower(library)
+                # A count of 1 may be another thread's passing limit, and must not be restored.
+                if (count := library.get()) > 1:
+                    (_this_thread.lowered if library.is_per_thread else _lowered)[library] = count
+                    library.set(1)
         else:
             _holders.discard(threading.get_ident())
-            _restore(_own_counts.lowered)
+            _restore(_this_thread.lowered)
             if not _holders:
                 _restore(_lowered)
-
-
-class Holding:
-    """A block in which this thread does, or does not, hold BLAS at one thread."""
-
-    def __init__(self, holds: bool) -> None:
-        self._inside, self._outside = holds, is_holding()
-
-    def __enter__(self) -> None:
-        if self._inside != self._outside:
-            set_holding(self._inside)
-
-    def __exit__(self, *error: object) -> None:
-        if self._inside != self._outside:
-            set_holding(self._outside)
-
-
-def lower_own_counts() -> None:
-    """Lower the counts that are this thread's alone, and leave them so."""
-    for library in blas_libraries():
-        if library.is_per_thread:
-            library.set(1)
-
-
-def allowed_counts() -> list[int]:
-    """The threads that each library may use when it is not held."""
-    own = _own_counts.lowered
-    return [
-        _lowered.get(library) or own.get(library) or library.get() for library in blas_libraries()
-    ]
-
-
-def _lower(library: Blas) -> None:
-    # A count of 1 may be another thread's passing limit, which must not be restored later.
-    if (count := library.get()) > 1:
-        (_own_counts.lowered if library.is_per_thread else _lowered)[library] = count
-        library.set(1)
 
 
 def _restore(lowered: dict[Blas, int]) -> None:
@@ -213,7 +178,8 @@ def blas_libraries() -> list[Blas]:
 def _library(controller: Any) -> Blas:
     """A library's own functions, where threadpoolctl's setter would not do.
 
-    Its scope differs between releases, and for OpenBLAS it ignores all threads but one.
+    That setter acts on the process or on one thread, depending on the release. For OpenBLAS it
+    also ignores calls from all threads but one.
     """
     native = controller.dynlib
     if controller.internal_api == "mkl":

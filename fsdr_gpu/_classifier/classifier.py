@@ -206,7 +206,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         fitted = state.get("sampler_", PASSTHROUGH)
         # Our samplers leave their rows out themselves. Others, and subclasses of ours, may not.
         if not isinstance(fitted, str) and not type(fitted).__module__.startswith("fsdr_gpu."):
-            # Without get_params, rows may be under any name, so the user's original is copied.
+            # A sampler without get_params may keep rows under any name. So the user's unfitted
+            # original is saved in its place.
             state["sampler_"] = _unfitted(fitted if hasattr(fitted, "get_params") else self.sampler)
             for name in getattr(fitted, "__dict__", {}).keys() & PLAIN_ATTRIBUTES:
                 setattr(state["sampler_"], name, getattr(fitted, name))

@@ -15,7 +15,7 @@ from fsdr_gpu._array.indexing import concat, take
 from fsdr_gpu._tables.labels import Targets, refuse_reordered_index
 from fsdr_gpu._tables.reading import is_dask, read_table
 
-# These fit parameters describe validation rows or columns, even when they are as long as X.
+# These fit parameters are about validation rows or about columns, even if they are as long as X.
 NOT_PER_ROW = re.compile(r"eval_.*|.*_eval_set|.*_val|feature_.*|.*_features?|.*_init|classes")
 
 
@@ -73,8 +73,7 @@ class Rows:
         if targets.table.n_rows != self.n_rows:
             msg = f"X has {self.n_rows} rows, but y has {targets.table.n_rows}."
             raise ValueError(msg)
-        with active_device(targets.table.work_device):
-            return to_host(targets.classes().numbered())
+        return to_host(targets.classes().numbered())
 
     def take(self, rows: HostArray) -> "Rows":
         """The given rows."""

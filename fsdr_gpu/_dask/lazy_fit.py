@@ -31,7 +31,7 @@ from fsdr_gpu._tables.labels import (
 )
 from fsdr_gpu._tables.reading import categorical_mask, read_table
 
-# Partitions share one search for partners until they have drawn this often per row of the class.
+# New partitions share one search for partners, until they hold this many rows per row of the class.
 DRAWS_PER_SEARCH = 32
 
 
@@ -82,7 +82,8 @@ class LazyFit:
             picks = dask.persist(*(task(*pair, labels, shuffles) for pair in pairs))
             return picks, dask.compute(*(pick.summary for pick in picks))
 
-        # Equal partition counts usually mean equal lengths, and trying that saves a whole read.
+        # If X and y have as many partitions, those usually have equal lengths too. Assuming so
+        # saves reading the whole table just for its lengths.
         self._y_parts = self._y.parts
         if len(self._X.parts) == len(self._y.parts):
             picks, summaries = pick()
@@ -99,7 +100,7 @@ class LazyFit:
         if shuffles[0] != shuffles[1]:
             refuse_separate_shuffles([s.spans for s in summaries if s.spans is not None])
         self._warnings = list(dict.fromkeys(note for each in summaries for note in each.warnings))
-        # Differences that cancel out mean that y has the index labels of X, in other partitions.
+        # If the partitions' differences cancel out, y has the index labels of X in another order.
         differences = [summary.index_hash_difference for summary in summaries]
         if any(differences) and sum(differences) % 2**64 == 0:
             raise reordered_index()

@@ -10,7 +10,7 @@ import numpy as np
 from fsdr_gpu._array.devices import is_cudf, namespace, refuse_device_sparse
 from fsdr_gpu._array.indexing import concat
 from fsdr_gpu._array.locks import cached_property
-from fsdr_gpu._extras import needs_extra
+from fsdr_gpu._notices import needs_extra
 from fsdr_gpu._tables.reading import is_dask
 
 with needs_extra("dask", "Dask input"):
@@ -69,7 +69,7 @@ class Partitions:
             raise TypeError(msg)
 
     def unpaired(self) -> list[Lazy]:
-        """The rows in any order and partitions, at least cost: a label column is read alone."""
+        """Optimised partitions, which read only the needed columns but may not pair with others."""
         return self._data.to_delayed() if self.is_frame else self.parts
 
     def lengths(self) -> list[Any]:
@@ -124,7 +124,8 @@ def aligned_frames(pairs: Sequence[Call], X: Partitions, y: Partitions) -> tuple
     is_named = y.empty.ndim == 2 or y.empty.name is not None
     is_free = all(isinstance(name, str) for name in features + own) and not {*own} & {*features}
     labels = own if is_named and is_free else [f"fsdr_gpu label {n}" for n in range(len(own))]
-    # The scheduler holds back the tasks that make rows only if they have a name of their own.
+    # Dask limits how many row-making tasks run ahead only if their names set them apart from the
+    # tasks that read input.
     names = (f"{function.__name__}-{uuid4()}" for function, *_ in pairs)
     task = dask.delayed(_joined_call)
     parts = [task(labels, *call, dask_key_name=next(names)) for call in pairs]

@@ -18,7 +18,7 @@ from fsdr_gpu._array.devices import HostArray, to_host
 from fsdr_gpu._dask.partitions import Lazy, rows_of
 from fsdr_gpu._tables.labels import Classes, Targets
 
-# By column, or None for the index: the first and last of values that strictly rise or fall.
+# The first and last value of each column that strictly rises or falls. The key None is the index.
 Spans = dict[int | None, tuple[Any, Any]]
 
 
@@ -54,7 +54,7 @@ class RowOrder:
         return rows
 
     def has_index(self, index: Any) -> bool:
-        """Whether `index` is as it was, for all that is known."""
+        """Whether `index` is unchanged. An index that was not noted counts as unchanged."""
         return self.index is None or index is None or self.index.equals(index)
 
     def names_each_row(self, index: Any) -> bool:
@@ -71,9 +71,9 @@ class RowOrder:
 
 
 def shuffles_behind(parts: Sequence[Lazy]) -> set[Hashable]:
-    """The shuffles that deal rows to these partitions, by the name of their output tasks.
+    """The shuffles that these partitions get their rows from, by the name of their output tasks.
 
-    A shuffle that every partition needs in full, as for a table-wide statistic, deals them none.
+    A shuffle whose whole result every partition reads, such as a table-wide statistic, is left out.
     """
     first = _shuffle_outputs(parts[0])
     own = first ^ _shuffle_outputs(parts[-1]) if first and len(parts) > 1 else first
@@ -94,7 +94,7 @@ def sorted_spans(X: Any) -> Spans:
 
 
 def refuse_separate_shuffles(partitions: Sequence[Spans]) -> None:
-    """Raise unless X is sorted without ties. Nothing else lets two shuffles agree on an order."""
+    """Raise unless X is sorted without ties. Only then must two shuffles give the same order."""
     for name in set.intersection(*map(set, partitions)):
         spans = [spans[name] for spans in partitions]
         if all(max(a) < min(b) for a, b in pairwise(spans)) or all(

@@ -115,7 +115,8 @@ def outcome(maker: RowMaker) -> tuple[dict[str, str], Any, HostArray]:
     if not rare.is_only_copied:
         for text in text_warnings(rare.table, rare.is_categorical, names_rows=False):
             warnings["numbers as text"] = text
-    return warnings | maker.warnings(), maker.fit.learned, to_host(maker.dropped_rows())
+    dropped = np.arange(0) if maker.fit.dropped is None else maker.input_rows(maker.fit.dropped)
+    return warnings | maker.warnings(), maker.fit.learned, to_host(dropped)
 
 
 def search(maker: RowMaker, n_rows: int, branch: int) -> Planner:

@@ -45,18 +45,18 @@ class RareClass:
     label_row: Targets  # one row of y that holds the label
     indices: Array  # its input rows, on the table's device
     seed: Seed
-    is_categorical: HostArray  # by request
+    is_categorical: HostArray  # the columns that `categorical_features` names
     n_table_rows: int  # of all classes
-    is_only_copied: bool = False  # by request; then none of its values is looked at
+    is_only_copied: bool = False  # if the sampler just copies rows, no value is looked at
     warnings: dict[str, str] = field(default_factory=dict)  # the text for each kind of warning
     # `measure` sets the remaining fields. The geometry is on the host if the class is small.
     blocks: Sequence[Block] = field(init=False)
     geometry: ClassGeometry = field(init=False)
-    is_category: HostArray = field(init=False)  # by request, or because it holds no numbers
+    is_coded: HostArray = field(init=False)  # the named columns, and those that hold no numbers
 
     def codes(self) -> Array | None:
         """The level of each row in each category that counts in distances, if there is one."""
-        return _telling_codes(self.table, self.is_category, self.table.n_rows)
+        return _telling_codes(self.table, self.is_coded, self.table.n_rows)
 
     def every_row(self) -> Array:
         """The row numbers 0, 1, ... of the class, where its geometry is."""
@@ -64,7 +64,7 @@ class RareClass:
 
     @cached_property
     def row_bytes(self) -> float:
-        """The memory of a new row, in X and y. Its text may be far longer than other classes'."""
+        """The memory of a new row, in X and y. Classes can differ widely in their text's length."""
         return self.table.row_bytes + self.label_row.table.row_bytes
 
 
@@ -83,25 +83,25 @@ def measure(classes: Sequence[RareClass], *, literal: bool, copy_binary: bool) -
         numbers = Numbers(blocks, is_skipped, rare.table.n_rows, device, tally=True)
         refuse_unusable_values(numbers, rare.table, rare.label, rare.indices)
         rare.geometry = ClassGeometry(numbers, literal=literal, copy_binary=copy_binary)
-        rare.is_category = _categories(rare.table, rare.is_categorical, numbers.positions)
+        rare.is_coded = _coded_columns(rare.table, rare.is_categorical, numbers.positions)
 
 
-def _categories(table: Table, is_categorical: HostArray, numeric: HostArray) -> HostArray:
-    """The columns that are not at the `numeric` positions. A sparse table has only named ones."""
+def _coded_columns(table: Table, is_categorical: HostArray, numeric: HostArray) -> HostArray:
+    """All columns but the `numeric` ones. In a sparse table, those lack the columns of zeros."""
     if isinstance(table, SparseTable):
         return is_categorical
     return np.bincount(numeric, minlength=table.n_columns) == 0
 
 
-def _telling_codes(table: Table, is_category: HostArray, n_real: int) -> Array | None:
+def _telling_codes(table: Table, is_coded: HostArray, n_real: int) -> Array | None:
     """The level codes of the categories that say which rows are alike, or None if none does.
 
     `n_real` counts the input's rows only. New rows repeat their anchor's id, which would otherwise
     make a column of ids look like a category.
     """
-    if not is_category.any():
+    if not is_coded.any():
         return None
-    codes = table.codes(is_category)
+    codes = table.codes(is_coded)
     n_levels = to_host(namespace(codes).max(codes, axis=0)) + 1
     telling = np.flatnonzero((n_levels > 1) & (n_levels <= MOST_LEVELS_PER_ROW * n_real))
     return take_columns(codes, telling) if len(telling) else None
@@ -128,26 +128,19 @@ class Dataset:
     @cached_property
     def classes(self) -> Classes:
         """The classes, with their counts and rows."""
-        with active_device(self.targets.table.work_device):
-            return self.targets.classes()
+        return self.targets.classes()
 
     def thinned(self, kept: Array) -> "Dataset":
-        """Some ascending rows of an output, whose memory is reused."""
+        """Some ascending rows of an output. They reuse its memory, which spoils the output."""
         targets = Targets(self.targets.table.thinned(kept), self.targets.restore)
         return Dataset(self.table.thinned(kept), targets, self.is_categorical, self.n_real)
 
-    def rows(self, label: Hashable) -> Array:
-        """The rows of a class, on the table's device."""
-        with active_device(self.targets.table.work_device):
-            return move(self.classes.rows(label), self.table.work_device)
-
     def copy_class(self, label: Hashable, root: Seed) -> RareClass:
         """Copy out the rows of a class."""
-        with active_device(self.targets.table.work_device):
-            # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
-            seed = root.child(self.classes.first_row(label))
+        # Keyed by its first row, a seed depends neither on how labels sort nor on the strategy.
+        seed = root.child(self.classes.first_row(label))
         with active_device(self.table.work_device):
-            rows = self.rows(label)
+            rows = move(self.classes.rows(label), self.table.work_device)
             copies = self.table.take(rows), self.targets.take(rows[:1])
         return RareClass(label, *copies, rows, seed, self.is_categorical, self.table.n_rows)
 
@@ -160,16 +153,14 @@ class Dataset:
     def space(self) -> MetricSpace:
         """The rows of `geometry`, with their categories."""
         table, whole = self.table, self.geometry
-        is_category = _categories(table, self.is_categorical, whole.positions)
-        codes = _telling_codes(table, is_category, self.n_real or table.n_rows)
+        is_coded = _coded_columns(table, self.is_categorical, whole.positions)
+        codes = _telling_codes(table, is_coded, self.n_real or table.n_rows)
         return MetricSpace.of(whole.values, None if codes is None else take(codes, whole.rows))
 
     @cached_property
     def class_numbers(self) -> Array:
         """The class of each row of `geometry`, as its place among the sorted labels."""
-        with active_device(self.targets.table.work_device):
-            numbered = self.classes.numbered()
-        return take(move(numbered, self.table.work_device), self.geometry.rows)
+        return take(move(self.classes.numbered(), self.table.work_device), self.geometry.rows)
 
 
 def refuse_bad_shapes(n_rows: int, n_columns: int, n_labels: int) -> None:

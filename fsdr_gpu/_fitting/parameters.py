@@ -130,7 +130,8 @@ def unfitted_clone(value: Any) -> Any:
         given = {name: unfitted_clone(part) for name, part in value.get_params(deep=False).items()}
         rebuilt = type(value)(**given)
         first, second = rebuilt.get_params(deep=False), rebuilt.get_params(deep=False)
-        # The same object twice is no copy, so here the constructor did change the parameter.
+        # If two calls return the same object, `get_params` makes no copy of it. Then the
+        # constructor really did change the parameter, and `clone` was right to refuse.
         if any(first[name] is second[name] is not given[name] for name in given):
             raise
         return rebuilt
@@ -187,7 +188,7 @@ def rows_to_add(strategy: Any, counts: dict[Hashable, int], y: Any) -> dict[Hash
 
 
 def strategy_warnings(strategy: Any, counts: dict[Hashable, int]) -> list[str]:
-    """Warn of a least count that every class has already, since a factor was probably meant."""
+    """Warn of an integer strategy that adds no row, since the user probably meant a factor."""
     least = as_scalar(strategy)
     if not is_count(least, 2) or least > min(counts.values()):
         return []

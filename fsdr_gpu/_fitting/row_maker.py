@@ -20,7 +20,8 @@ from fsdr_gpu._tables.labels import Targets
 from fsdr_gpu._tables.sparse import SparseTable
 from fsdr_gpu._tables.table import Table
 
-# A class's own stream numbers its calls from 1. The other streams branch off at these numbers.
+# The calls of a class's own stream are the branches 1, 2, 3, ... of its seed. These other branches
+# serve Dask's partitions, worker processes, calls with their own seed, and the planner for those.
 LAZY, WORKER, SEEDED, COMPLETE = 0, -1, -2, -3
 
 
@@ -37,8 +38,8 @@ class ClassFit(ABC):
     dropped: Array | None = None  # rows to leave out of the output and make up for
     extrapolates: bool = False
     is_fallback: bool = False  # whether all rows are anchors only because none qualified
-    stand_ins: Table | None = None  # for each row, what is copied in its place
-    learned: Any = None  # what the sampler's own fitted attributes need
+    stand_ins: Table | None = None  # if given, a new row copies its anchor's row of this table
+    learned: Any = None  # the data behind a sampler's own attributes, such as `svm_estimator_`
 
     @abstractmethod
     def planner(self, n_rows: int, seed: Seed) -> Planner:
@@ -77,14 +78,22 @@ class RowMaker:
         cursor = cursor or self._cursor
         with brief_lock():
             cursor.n_calls += 1
-            call = cursor.n_calls
-        return self._rows_of_call(n_rows, cursor, call)
+            call = next_worker_call() if cursor.branch[:1] == (WORKER,) else cursor.n_calls
+        # Threads that race here at worst search twice, or use a planner a little longer.
+        planner, branch = cursor.planner, (*cursor.branch, call)
+        if planner is None or cursor.n_planned + n_rows > planner.capacity:
+            planner = cursor.planner = self.planner(n_rows, *branch)
+            cursor.n_planned = 0
+        cursor.n_planned += n_rows
+        return self.rows_from(planner, n_rows, *branch)
 
-    def worker_rows(self, n_rows: int, worker: WorkerKey) -> NewRows:
-        """The next `n_rows` of a worker process's stream."""
+    def cursor(self, worker: WorkerKey) -> Cursor:
+        """The place in the stream of a worker process, or for () in the class's own stream."""
+        if not worker:
+            return self._cursor
         if self._worker_cursor.branch != (branch := (WORKER, *worker)):
             self._worker_cursor = Cursor(branch)
-        return self._rows_of_call(n_rows, self._worker_cursor, next_worker_call())
+        return self._worker_cursor
 
     def seeded_cursor(self, entropy: int) -> Cursor:
         """The start of the stream that a caller's seed names."""
@@ -95,15 +104,6 @@ class RowMaker:
         """A planner that knows every partner, and so serves any seed without a new search."""
         planner = self.planner(1, COMPLETE)
         return planner if planner.capacity == math.inf else None
-
-    def _rows_of_call(self, n_rows: int, cursor: Cursor, call: int) -> NewRows:
-        # Threads that race here at worst search twice, or use a planner a little longer.
-        planner, branch = cursor.planner, (*cursor.branch, call)
-        if planner is None or cursor.n_planned + n_rows > planner.capacity:
-            planner = cursor.planner = self.planner(n_rows, *branch)
-            cursor.n_planned = 0
-        cursor.n_planned += n_rows
-        return self.rows_from(planner, n_rows, *branch)
 
     def planner(self, n_rows: int, *branch: int) -> Planner:
         """A planner for `n_rows` on the table's device. The same arguments give the same one."""
@@ -119,11 +119,6 @@ class RowMaker:
         own, foreign = self.rare.indices, self.fit.foreign_indices
         indices = own if foreign is None else concat([own, move(foreign, own)])
         return take(indices, move(points, own))
-
-    def dropped_rows(self) -> Array:
-        """The input rows that the fit leaves out of the output."""
-        dropped = self.fit.dropped
-        return self.rare.indices[:0] if dropped is None else self.input_rows(dropped)
 
     def warnings(self) -> dict[str, str]:
         """What the user should know about this class's new rows, by the kind of warning."""

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from fsdr_gpu._array.budgets import refuse_oversized_output
@@ -10,9 +11,8 @@ from fsdr_gpu._array.devices import Array, Device, active_device, arange, move, 
 from fsdr_gpu._array.indexing import all_but, concat, move_fields, take
 from fsdr_gpu._array.locks import cached_property
 from fsdr_gpu._array.random import Seed, WorkerKey, worker_apart_from, worker_key
-from fsdr_gpu._fitting.row_maker import Cursor, RowMaker, new_rows_alone
+from fsdr_gpu._fitting.row_maker import RowMaker, new_rows_alone
 from fsdr_gpu._rows.writer import NewRows
-from fsdr_gpu._tables.table import Table
 
 MAX_NAMED_CLASSES = 5
 
@@ -47,7 +47,7 @@ class Provenance:
 
 @dataclass
 class Lineage:
-    """An output: the input rows, then `additions`, and all of that without the `removed` rows.
+    """What an output is made of: the input rows and then `additions`, less the `removed` rows.
 
     The parents of its rows are worked out again from the seeds when they are first asked for.
     """
@@ -57,11 +57,6 @@ class Lineage:
     user_device: Device
     additions: list[tuple[RowMaker, NewRows]] = field(default_factory=list)
     removed: list[Array] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, table: Table) -> "Lineage":
-        """An output that is just `table`, so far."""
-        return cls(table.n_rows, table.work_device, table.user_device)
 
     @property
     def n_rows(self) -> int:
@@ -97,11 +92,8 @@ class Lineage:
             for piece in rows.pieces()
         ]
         if not parts:
-            xp = namespace(self.work_device)
-            parts = [
-                [arange(0, self.work_device)] * 4
-                + [xp.empty((0, 3), device=self.work_device.device)]
-            ]
+            weights = namespace(self.work_device).empty((0, 3), device=self.work_device.device)
+            parts = [[arange(0, self.work_device)] * 4 + [weights]]
         fields = [concat(column) for column in zip(*parts, strict=True)]
         if (survivors := self.survivors()) is not None:
             new = survivors[survivors >= self.n_input] - self.n_input
@@ -133,14 +125,14 @@ class FitState:
     A sampler replaces its state as a whole, so a failed fit leaves the last one as it was.
     """
 
-    counts: dict[Hashable, int]  # the new rows of each selected class
+    counts: dict[Hashable, int]  # how many new rows each selected class gets
     makers: Mapping[Hashable, RowMaker]  # for the classes whose count is not 0
-    learned: dict[Hashable, Any]  # for those classes, what the sampler's own attributes need
+    learned: dict[Hashable, Any]  # for those classes, the data behind a sampler's own attributes
     warnings: list[str]
     made_output: bool = False  # whether the call was `fit_resample`, and not `fit`
     lineage: Lineage | None = None  # of that output, if it was made in memory
-    first_step: Any = None  # of a combined sampler, fitted
-    parameters: dict[str, Any] = field(default_factory=dict)  # of the sampler, as they were
+    first_step: Any = None  # for a combined sampler, the fitted sampler that added the rows
+    parameters: dict[str, Any] = field(default_factory=dict)  # as they were at the fit
     home: WorkerKey = field(default_factory=worker_key)  # the process that fitted
 
     def estimator(self, attribute: str) -> Any:
@@ -151,7 +143,7 @@ class FitState:
         return next(iter(self.learned.values()))
 
     def must_stay_unsaved(self) -> bool:
-        """Whether this fit served `fit_resample`, or samples toward rows of other classes."""
+        """A saved pipeline must hold no rows, and no saved sampler may hold other classes' rows."""
         return self.made_output or any(m.fit.foreign_rows is not None for m in self.makers.values())
 
     def without_other_classes(self) -> "FitState":
@@ -177,27 +169,20 @@ class FitState:
     def batches(
         self, sizes: Iterable[dict[Hashable, int]], seed: Seed | None
     ) -> Iterator[tuple[Any, Any]]:
-        """(X, y) with so many rows of each class, from `seed`'s stream or the sampler's own."""
-        cursors: dict[Hashable, Cursor] = {}
-
-        def next_rows(label: Hashable, n_rows: int) -> NewRows:
-            maker = self.makers[label]
-            if seed is not None:
-                if label not in cursors:
-                    cursors[label] = maker.seeded_cursor(seed.entropy)
-                return maker.new_rows(n_rows, cursors[label])
-            worker = worker_apart_from(self.home)
-            return maker.worker_rows(n_rows, worker) if worker else maker.new_rows(n_rows)
+        """An (X, y) for each dict of row counts, from `seed`'s stream or the sampler's own."""
+        seeded = cache(lambda maker: maker.seeded_cursor(seed.entropy)) if seed else None
 
         def batch(counts: dict[Hashable, int]) -> tuple[Any, Any]:
-            first = self.makers[next(iter(counts))]
-            parts = [
-                (n_rows, self.makers[label].rare.row_bytes) for label, n_rows in counts.items()
-            ]
+            first, worker = self.makers[next(iter(counts))], worker_apart_from(self.home)
+            wanted = {self.makers[label]: n_rows for label, n_rows in counts.items() if n_rows}
+            parts = [(n_rows, maker.rare.row_bytes) for maker, n_rows in wanted.items()]
             refuse_oversized_output(parts, first.device)
+            additions = [
+                (maker, maker.new_rows(n_rows, seeded(maker) if seeded else maker.cursor(worker)))
+                for maker, n_rows in wanted.items()
+            ]
             with active_device(first.device):
-                rows = [(self.makers[key], next_rows(key, n)) for key, n in counts.items() if n]
-                return new_rows_alone(first.rare, rows)
+                return new_rows_alone(first.rare, additions)
 
         return map(batch, sizes)
 
@@ -215,7 +200,7 @@ class FitState:
 
 
 def merged_warnings(by_class: Mapping[Hashable, Mapping[str, str]]) -> list[str]:
-    """One warning of each kind: that of the first class, which then names the other classes."""
+    """One warning of each kind. It is the first class's text, followed by a list of the classes."""
     by_kind: dict[str, dict[Hashable, str]] = {}
     for label, warnings in by_class.items():
         for kind, text in warnings.items():

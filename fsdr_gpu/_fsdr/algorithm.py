@@ -19,11 +19,11 @@ from fsdr_gpu._array.random import Stream
 from fsdr_gpu._fsdr.clusters import Anchors, Clustering, Runs
 from fsdr_gpu._fsdr.distances import ClassCells
 from fsdr_gpu._fsdr.partners import Offsets, find_partners, tie_tolerance
-from fsdr_gpu._rows.plans import Plan
+from fsdr_gpu._rows.plans import Plan, Planner
 
 # A row is wild if it is this many times as far from its centre as most rows are from theirs.
 WILD_FACTOR = 3
-# If the boundary test marks at most this share of a cluster, those rows cannot stand for it.
+# If the boundary test marks at most this share of a cluster, all the cluster's rows are anchors.
 LEAST_BOUNDARY_SHARE = 0.25
 # Every row of a balanced two-valued column is exactly one deviation out; rounding must not decide.
 BOUNDARY_TOLERANCE = 1e-5
@@ -78,16 +78,16 @@ def fit_class(
 
 
 @dataclass
-class TrianglePlanner:
+class TrianglePlanner(Planner):
     """Lines 16-26: each new row is a point between an anchor, a partner and their centre."""
 
     anchors: Array  # as rows of the class, cluster by cluster
     centres: Array  # each anchor's centre, as a point
     anchor_runs: Runs | None  # for each row of the class, its cluster's run in `anchors`
     partner_runs: Runs  # for each anchor, its partners in `pool`
-    pool: Array
-    capacity: float  # inf if the pool lists every valid partner
+    pool: Array  # rows of the class
     extrapolate: bool
+    capacity: float = math.inf  # finite unless the pool lists every valid partner
 
     @classmethod
     def of(
@@ -95,10 +95,11 @@ class TrianglePlanner:
     ) -> "TrianglePlanner":
         """Lines 18-23 for all anchors at once: find enough partners for `n_draws` new rows."""
         anchors = fitted.anchors
-        partners = find_partners(anchors, fitted.offsets, fitted.kept, n_draws, stream)
+        runs, pool, capacity = find_partners(anchors, fitted.offsets, fitted.kept, n_draws, stream)
         # A plan numbers the centres after the rows of the class.
         centres = fitted.n_rows + take(anchors.labels, anchors.rows)
-        return cls(take(fitted.kept, anchors.rows), centres, anchors.runs, *partners, extrapolate)
+        rows = take(fitted.kept, anchors.rows)
+        return cls(rows, centres, anchors.runs, runs, pool, extrapolate, capacity)
 
     @fused
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
@@ -183,7 +184,7 @@ def _beyond_fence(distances: Array, q1: Array, q3: Array, iqr_factor: float) -> 
 
 
 def _percentiles(values: Array, n_skipped: int, *percents: int) -> list[Array]:
-    """Eqs. 4-5, for the n values that are left without the `n_skipped` least.
+    """Eqs. 4-5, for the n values that remain after the `n_skipped` smallest are left out.
 
     A percentile is the value of rank percent * (n + 1) / 100, with halves rounded up.
     """
@@ -222,7 +223,7 @@ def boundary_mask(moments: GroupMoments, free: GroupMoments, settings: Settings)
     totals = groups.sums(squares)
     is_marked = _beyond_deviations(squares, totals, moments.counts, groups.labels, settings)
 
-    # Where the marked rows cannot stand for their group, all its rows serve.
+    # Too few marked rows would misrepresent their group, so there every row is an anchor.
     least_share = 0.0 if settings.literal else LEAST_BOUNDARY_SHARE
     n_marked = groups.sums(is_marked)
     is_boundary = _marked_or_all(is_marked, n_marked, groups.sizes, groups.labels, least_share)
@@ -253,7 +254,8 @@ def _marked_or_all(
 def _differ_in_copied_cells(varies: Array, free: GroupMoments) -> Array:
     """Flag the clusters whose rows differ in a category, a flag, a common value or a missing cell.
 
-    A new row has those from its anchor, so to choose among such rows would change their shares.
+    A new row copies such cells from its anchor. If only some rows of the cluster were anchors, the
+    shares of those cells would change.
     """
     xp, (counts, sizes) = namespace(varies), (free.counts, free.groups.sizes[:, None])
     numbers, categories = varies[:, : counts.shape[1]], varies[:, counts.shape[1] :]

@@ -31,7 +31,7 @@ CLUSTERS_PER_CHUNK = 32
 
 
 def auto_cluster_count(n_rows: int, *, are_few: bool) -> int:
-    """The paper gives no count. The second term keeps a small class's separate groups apart."""
+    """The paper gives no count. A small class gets up to 16, to keep its separate groups apart."""
     by_size = math.ceil(math.sqrt(n_rows) / 2) if are_few else n_rows // ROWS_PER_CLUSTER
     return max(by_size, min(n_rows // 3, 16), 1)
 
@@ -40,8 +40,9 @@ def auto_cluster_count(n_rows: int, *, are_few: bool) -> int:
 class Clustering:
     """Clusters of some rows. A user's clusterer may leave rows out, by labelling them -1."""
 
-    groups: Groups  # in which each of those rows is a cluster of its own
-    for_noise_test: Groups  # in which it joins the nearest cluster, as no row is far from itself
+    groups: Groups  # here a row that was left out is a cluster of its own
+    # Here it joins the nearest cluster. Alone, it would sit on its centre and never be noise.
+    for_noise_test: Groups
 
     @classmethod
     def whole(cls, rows: Array) -> "Clustering":
@@ -65,7 +66,7 @@ class Clustering:
 
     @classmethod
     def from_labels(cls, points: Array, labels: Array, least: int) -> "Clustering":
-        """From any integer labels."""
+        """The clusters that another clusterer's integer labels describe."""
         xp, is_left_out = namespace(labels), labels == -1
         own_label = xp.max(labels) + 2 + arange(labels.shape[0], labels)
         distinct, numbers = xp.unique_inverse(xp.where(is_left_out, own_label, labels))
@@ -120,7 +121,7 @@ def _kmeans_in_each_chunk(
 def _centred_chunks(
     points: Array, order: Array, first: int, n: int, n_chunks: int, size: int
 ) -> Array:
-    """`n` chunks from number `first` on, each less a typical row, so that float32 resolves it."""
+    """`n` chunks from number `first` on. Each is centred, so that float32 tells its rows apart."""
     starts = (first + arange(n, order)) * order.shape[0] // n_chunks
     rows = take(points, take(order, starts[:, None] + arange(size, order)))
     three = [take(points, take(order, starts + at)) for at in (0, size // 2, size - 1)]
@@ -130,7 +131,7 @@ def _centred_chunks(
 
 @fused
 def _without_padding(labels: Array, n_rows: int) -> Array:
-    """The label of each place in the order that was cut into chunks."""
+    """The labels of all chunks as one vector, without those of the rows that pad a chunk."""
     n_chunks, places = labels.shape[0], arange(n_rows, labels)
     chunk = ((places + 1) * n_chunks - 1) // n_rows
     return take_cells(labels, chunk, places - chunk * n_rows // n_chunks)
@@ -139,7 +140,7 @@ def _without_padding(labels: Array, n_rows: int) -> Array:
 def join_small(points: Array, groups: Groups, least: int, n_chunks: int) -> Groups:
     """Each cluster of fewer than `least` rows joins the nearest other one of its chunk.
 
-    One row could only make copies, and two cannot show which of them is noise.
+    A single row could only be copied, and of two rows neither can be told to be noise.
     """
     own = arange(groups.n, groups.labels)
     # Two single rows that join each other are still too few, so there can be a second turn.

@@ -19,7 +19,7 @@ from fsdr_gpu._array.threads import map_pieces
 TRAINING_ROWS_EACH, LEAST_TRAINING_ROWS = 24, 512
 SEEDING_ROWS_EACH, LEAST_SEEDING_ROWS = 4, 128
 LLOYD_STEPS = 2
-# A squared distance within this many roundings of the squared norm cannot be told from 0.
+# A squared distance counts as 0 if it is below this many rounding errors of the squared norm.
 ROUNDING_ULPS = 16
 
 
@@ -43,8 +43,8 @@ class Training:
         if n_rows > 2 * n_training:
             drawn = stream.integers(n_rows, n_training)
             return cls(n_clusters, drawn[:n_seeding], drawn, LLOYD_STEPS // effort)
-        # If every row is a candidate seed, a second step moves next to nothing, and with clusters
-        # of a few rows neither does the first.
+        # If every row is a candidate seed, the seeds are good enough for one step. If clusters
+        # have only a few rows, even that step would hardly move them.
         n_steps = LLOYD_STEPS // effort if n_rows > n_seeding else int(n_rows > 4 * n_clusters)
         shuffled = move(stream.host.permutation(n_rows)[:n_seeding], X)
         return cls(n_clusters, shuffled, None, n_steps)

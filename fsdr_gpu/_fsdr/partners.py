@@ -38,7 +38,7 @@ def tie_tolerance(values: Array) -> float:
 
 @dataclass
 class Offsets:
-    """Rows less their group's mean, ready for dot products within groups."""
+    """Each row minus its cluster's mean, in a form for dot products within clusters."""
 
     dense: Array  # the offsets; for sparse rows, only their well-filled columns
     squared_norms: Array
@@ -63,7 +63,8 @@ class Offsets:
         """Dot products within groups: rows (n, height) and (n, width) give (n, height, width)."""
         products = take(self.dense, left) @ take(self.dense, right).mT
         if self.sparse is not None:
-            # With columns of its own for each tile, one sparse product pairs rows within tiles.
+            # Each tile gets its own copy of the columns, so that a single sparse product multiplies
+            # only rows of the same tile.
             others = self._in_own_columns(right).T.tocsr()
             others = csr_array(
                 (others.data, others.indices % right.shape[1], others.indptr),
@@ -145,7 +146,7 @@ def _partners_or_itself(anchors: Array, starts: Array, stops: Array, pool_size: 
 
 
 def _covers(window: int, sizes: HostArray) -> HostArray:
-    """Which clusters are searched whole. Stretching a window is cheaper than another round."""
+    """Which clusters are searched whole. Doubling a window is cheaper than another round."""
     return sizes <= 2 * window
 
 
@@ -168,7 +169,7 @@ def _lay_tiles(
 
     A batch has a row for each field of `_Tiles`.
     """
-    # Tiles as tall as the average cluster needs waste little on padding.
+    # Padding wastes little if a tile is about as tall as the average cluster has anchors.
     average = int(n_waiting.sum()) // int(np.count_nonzero(n_waiting)) + 1
     tallest = min(average, max(window // 4, TILE_HEIGHTS[0]), TILE_HEIGHTS[1])
     widths = np.where(_covers(window, sizes), sizes, window)

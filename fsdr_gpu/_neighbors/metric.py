@@ -34,7 +34,7 @@ TIE = 2.0 ** (2 - DISTANCE_BITS)
 # Rows are scaled until their largest value is near 2 to this power. float32 then holds the squares
 # of both large and small values. The scale itself must fit float32 too.
 SCALED_EXPONENT, MAX_SCALE_EXPONENT = 40, 120
-# A sketch has about this many one-hot columns in all, and within these limits for each category.
+# A sketch has about 48 one-hot columns in all, of which each category gets from 2 to 16.
 CODE_COLUMNS, COLUMNS_PER_CODE = 48, (2, 16)
 # A GPU may cut the operands of a float32 product to the 11 bits of TF32, which costs this much.
 TF32_ROUNDING = 3 * 2.0**-10
@@ -171,7 +171,7 @@ class MetricSpace:
         return scaled, norms
 
     def sketches(self, rows: Array) -> Array:
-        """Scaled rows as dense vectors for K-means. These are never farther apart than the rows.
+        """Scaled rows as dense vectors for K-means. They never lie farther apart than the rows.
 
         Each category becomes a few one-hot columns. If it has many levels, some share a column.
         """

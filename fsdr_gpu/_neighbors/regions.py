@@ -47,7 +47,8 @@ class Regions:
     of_rows: Array  # each row's region, by row number
     order: Array  # the rows region by region, and ascending within each
     bounds: HostArray  # where each region starts in `order`, and where the last one ends
-    # On the line from the centre of a to that of b, all rows of b project beyond `fronts[a, b]`.
+    # Projected on the line from the centre of a to that of b, no row of b is nearer to the centre
+    # of a than `fronts[a, b]`.
     fronts: Array = None
 
     @classmethod
@@ -108,7 +109,7 @@ class Regions:
                 yield take(xp.reshape(asking, (-1,)), places // self.count), places % self.count
 
     def _find_fronts(self) -> Array:
-        """Seen from another centre, a region starts where it ends when seen from its own."""
+        """A region's front toward another centre is as far as its rows reach toward that centre."""
         xp = namespace(self.order)
 
         def seen_from_others(batch: Batch) -> Array:

@@ -8,9 +8,6 @@ measured (tiles.py). The regions affect how long a search takes, but never its r
 """
 
 import math
-import sys
-import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -22,27 +19,19 @@ from fsdr_gpu._array import budgets
 from fsdr_gpu._array.devices import Array, HostArray, arange, move, namespace
 from fsdr_gpu._array.estimators import kneighbors
 from fsdr_gpu._array.fusion import fused
-from fsdr_gpu._array.indexing import (
-    concat,
-    flatnonzero,
-    put,
-    running_count,
-    stable_order,
-    take,
-    take_along_rows,
-)
+from fsdr_gpu._array.indexing import concat, flatnonzero, put, stable_order, take, take_along_rows
 from fsdr_gpu._array.random import Seed
 from fsdr_gpu._array.selection import smallest
 from fsdr_gpu._array.threads import map_pieces, thread_count
 from fsdr_gpu._neighbors.metric import TIE, MetricSpace
 from fsdr_gpu._neighbors.regions import Regions, sample_of
 from fsdr_gpu._neighbors.tiles import Search
+from fsdr_gpu._notices import Progress
 
 # A region has at least this many rows for each neighbour wanted, so that it gives a useful limit.
 REGION_ROWS_PER_NEIGHBOR = 8
 # Regions are used if a trial with so many queries compares no more than this share of its pairs.
 TRIAL_QUERIES, MOST_COMPARED_SHARE = 128, 0.7
-SECONDS_BEFORE_PROGRESS = 2
 
 
 def nearest_neighbors(
@@ -82,7 +71,7 @@ def neighbor_count(neighbors: Any) -> int:
 def without_self(found: Array, queries: Array, k: int) -> Array:
     """Remove each query from its k + 1 nearest rows.
 
-    Earlier copies of the query can push it down that list, or off it. Then the last row goes.
+    Earlier copies of the query can push it down that list. If they push it off, the last row goes.
     """
     xp, places = namespace(found), arange(k, found)
     is_skipped = (found == queries[:, None]) | (arange(k + 1, found) == k)
@@ -125,7 +114,7 @@ def _first_copies(space: MetricSpace, n_copies: int) -> tuple[Array, Array]:
     order = xp.argsort(concat([_fingerprints(space, every_row[at]) for at in pieces]), stable=True)
     is_first = space.distances(order[1:], order[:-1][:, None])[:, 0] > 0
     is_first = xp.concat([xp.ones_like(is_first[:1]), is_first])
-    starts = take(flatnonzero(is_first), running_count(is_first) - 1)
+    starts = take(flatnonzero(is_first), xp.cumulative_sum(xp.astype(is_first, xp.int64)) - 1)
     first_copy = xp.empty_like(order)
     put(first_copy, order, take(order, starts))
     return xp.sort(order[every_row - starts < n_copies]), first_copy
@@ -202,7 +191,7 @@ def _region_count(members: Array, queries: Array, k: int) -> int:
 
 
 def _job_size(regions: Regions, queries: Array) -> int:
-    """Each job reads the rows anew, so jobs are as large as memory and the progress bar allow."""
+    """Each job reads all rows again, so jobs are as large as memory and the progress bar allow."""
     sizes, n_queries, row_cells = budgets.budget(queries), queries.shape[0], regions.space.row_cells
     region_rows = regions.order.shape[0] // regions.count
     # Besides its product, a distance costs about as much as 32 multiplications.
@@ -237,39 +226,3 @@ def _nearest_by_tree(
             again = unsure[piece]
             found[again] = _nearest_by_tree(tree, space, members, k, queries[again], 2 * length)
     return found
-
-
-class Progress:
-    """Counts the rows that threads finish. On a terminal, it shows a bar once the work is slow.
-
-    tqdm's own `delay` is not used, since making a bar starts a thread even if it never shows.
-    """
-
-    def __init__(self, title: str, n_rows: int) -> None:
-        self._title, self._n_rows, self._n_done = title, n_rows, 0
-        self._start, self._lock = time.monotonic(), threading.Lock()
-        self._bar: Any = None
-
-    def advance(self, n_rows: int) -> None:
-        """Count `n_rows` more as done."""
-        # `sys.stderr` may be None, as under pythonw, or a logger's wrapper that can only write.
-        is_terminal = hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
-        with self._lock:
-            self._n_done += n_rows
-            if self._bar is not None:
-                self._bar.update(n_rows)
-            elif is_terminal and time.monotonic() - self._start >= SECONDS_BEFORE_PROGRESS:
-                from tqdm import tqdm
-
-                self._bar = tqdm(
-                    desc=self._title,
-                    total=self._n_rows,
-                    initial=self._n_done,
-                    unit="row",
-                    leave=False,
-                )
-
-    def close(self) -> None:
-        """Remove the bar."""
-        if self._bar is not None:
-            self._bar.close()

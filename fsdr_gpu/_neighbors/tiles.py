@@ -44,7 +44,8 @@ from fsdr_gpu._neighbors.regions import (
 
 # The estimate for a row that only pads a tile. It is above every real estimate and every cutoff.
 FAR = 2.0**120
-# A query can bear 2k candidates from one tile, and this many more for each group of columns.
+# A tile may give each query 2k candidates, and this many more for each group of columns. Any more
+# are thinned out within the tile.
 CANDIDATES_PER_GROUP = 1 / 8
 
 
@@ -98,13 +99,13 @@ class Search:
         map_pieces(partial(self._visit_batch, askers), batches(plan, row_cells, askers), askers)
 
     def _visit_batch(self, askers: Array, batch: Batch) -> None:
-        targets = _Targets.of(self._regions, batch, self._k, namespace(askers).float32)
+        targets = _TargetRows.of(self._regions, batch, self._k, namespace(askers).float32)
         for piece in batch.pieces:
             asking, is_real = padded(askers, batch.queries, *piece)
             while not self._visit_tile(asking, is_real, targets):
-                targets = _Targets.of(self._regions, batch, self._k, widest_float(askers))
+                targets = _TargetRows.of(self._regions, batch, self._k, widest_float(askers))
 
-    def _visit_tile(self, askers: Array, is_real: Array, targets: "_Targets") -> bool:
+    def _visit_tile(self, askers: Array, is_real: Array, targets: "_TargetRows") -> bool:
         """Add a tile's candidates. Returns False instead if the tile must be redone in float64."""
         xp, k, height = namespace(askers), self._k, askers.shape[1]
         tile, ranges = self._estimates(askers, targets)
@@ -146,7 +147,7 @@ class Search:
         self._found.add(*candidates_at(places))
         return True
 
-    def _estimates(self, askers: Array, targets: "_Targets") -> tuple[Array, "_Ranges"]:
+    def _estimates(self, askers: Array, targets: "_TargetRows") -> tuple[Array, "_Ranges"]:
         """The tile of |y|^2 - 2xy, with a row for each x in `askers` (n_matrices, height)."""
         xp, space = namespace(askers), self._space
         offsets = centred(take(self._factors, askers), targets.centres, targets.factors.dtype)
@@ -162,7 +163,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class _Targets:
+class _TargetRows:
     """The rows that a batch compares its queries with, scaled and centred on their regions."""
 
     rows: Array  # (n_matrices, width)
@@ -173,7 +174,7 @@ class _Targets:
     depth: int  # how many of a tile's columns form a group
 
     @classmethod
-    def of(cls, regions: Regions, batch: Batch, k: int, dtype: DType) -> "_Targets":
+    def of(cls, regions: Regions, batch: Batch, k: int, dtype: DType) -> "_TargetRows":
         xp, space = namespace(batch.regions), regions.space
         depth = max(math.isqrt(batch.width // (6 * k)), 1) if batch.width >= MIN_FOLDED_WIDTH else 1
         width = depth * math.ceil(max(batch.width, k) / depth)

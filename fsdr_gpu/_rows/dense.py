@@ -30,7 +30,7 @@ class Blend:
     """The arrays from which a plan's cells are blended, on the table's device."""
 
     points: Array
-    cells: Array | None  # the class's own values, which replace the NaNs of the anchor
+    cells: Array | None  # the class's values, from which the anchor's copied cells are put back
     rounding: Rounding | None
     steps_with_nan: tuple[bool, ...]  # whether a step's target can be NaN where the anchor is not
 

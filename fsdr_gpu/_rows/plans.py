@@ -1,8 +1,8 @@
 """Plans, which give each new row its parents and weights, and the planners of the SMOTE family."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
 from fsdr_gpu._array.devices import Array, DType, namespace, widest_float
 from fsdr_gpu._array.fusion import fused
@@ -36,29 +36,30 @@ class Plan:
         return weights
 
 
-class Planner(Protocol):
-    """Picks the parents and weights of new rows. It is a dataclass, so that it can be moved."""
+class Planner(ABC):
+    """Picks the parents and weights of new rows.
 
-    @property
-    def capacity(self) -> float:
-        """How many rows it can plan before a fresh planner would add variety."""
+    A subclass is a dataclass, so that its arrays can be moved to a device or passed to a kernel.
+    """
 
+    capacity: float = math.inf  # how many rows it can plan before a fresh one would add variety
+
+    @abstractmethod
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
         """Plan `n_rows` new rows, with fractions of the given dtype."""
 
 
 @dataclass(frozen=True)
-class SegmentPlanner:
+class SegmentPlanner(Planner):
     """Eq. 1: a uniform point on the way from an anchor to one of its neighbours."""
 
     anchors: Array  # (n_anchors,)
-    neighbors: Array  # (n_anchors * k,), as points: each anchor's in turn
+    neighbors: Array  # (n_anchors * k,): the k neighbours of each anchor in turn, as points
     k: int
     odds: Array | None = None  # per anchor, running totals of whole-number odds; None: all equal
     total_odds: int = 0
     reach: Array | None = None  # per anchor, a factor on the step; negative walks away
     first_foreign: int | None = None  # points from here on are rows of other classes
-    capacity: float = math.inf
 
     @fused
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
@@ -83,17 +84,16 @@ class SegmentPlanner:
 
 
 @dataclass(frozen=True)
-class RandomTrianglePlanner:
+class RandomTrianglePlanner(Planner):
     """Eqs. 2-3: from an anchor toward a uniform point between two other rows of the class."""
 
     rows: Array  # every row number of the class
-    n_others: int  # the choices for the first partner,
-    n_left: int  # and then for the second
-    capacity: float = math.inf
+    n_others: int  # how many rows can be the first partner
+    n_left: int  # how many rows are then left to be the second
 
     @classmethod
     def of(cls, rows: Array) -> "RandomTrianglePlanner":
-        """A class of fewer than three rows uses some twice."""
+        """In a class of fewer than three rows, a row can be drawn as two of the parents."""
         return cls(rows, max(rows.shape[0] - 1, 1), max(rows.shape[0] - 2, 1))
 
     @fused
@@ -105,7 +105,7 @@ class RandomTrianglePlanner:
         first = stream.integers(n_others, n_rows)
         second = (first + 1 + stream.integers(self.n_left, n_rows)) % n_others
         u, v = stream.uniform(n_rows, dtype), stream.uniform(n_rows, dtype)
-        # Walks start at the anchor, so restate the shares 1 - v, v (1 - u) and v u as two steps.
+        # The three rows get the shares 1 - v, v (1 - u) and v u. A plan states those as two steps.
         to_second = v * u
         to_first = (v - to_second) / (1 - to_second)
         to_first = xp.where(to_first < 1, to_first, v)
@@ -114,11 +114,10 @@ class RandomTrianglePlanner:
 
 
 @dataclass(frozen=True)
-class CopyPlanner:
+class CopyPlanner(Planner):
     """A plan with no steps, so each new row is its anchor."""
 
     rows: Array  # every row number of the class
-    capacity: float = math.inf
 
     @fused
     def plan(self, n_rows: int, stream: Stream, dtype: DType) -> Plan:
@@ -127,7 +126,7 @@ class CopyPlanner:
 
 
 @dataclass(frozen=True)
-class JitterPlanner:
+class JitterPlanner(Planner):
     """An anchor plus a multiple of the difference between two rows of the class.
 
     Unlike noise that is drawn for each column, that keeps the correlations between columns.
@@ -135,7 +134,6 @@ class JitterPlanner:
 
     rows: Array  # every row number of the class, which has two or more
     scale: float
-    capacity: float = math.inf
 
     @classmethod
     def of(cls, rows: Array, bandwidth: float) -> "JitterPlanner":

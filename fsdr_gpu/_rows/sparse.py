@@ -83,7 +83,8 @@ class SparseWriter(Writer):
         has_unstored_zero = is_blended_zero & (np.bincount(columns, minlength=width) < shape[0])
         self._unstored = unstored if has_unstored_zero.any() else None
 
-        # The cells of each point that make a new row store a cell where its anchor has none.
+        # Where zeros are blended, a partner's cell makes the new row store one that its anchor
+        # does not. `_additions` marks such cells for each point.
         is_blended_zero &= np.bincount(self._cells.indices, minlength=width) < n_rows
         self._additions = None
         if (adds := is_blended_zero[columns]).any():

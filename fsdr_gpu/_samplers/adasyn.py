@@ -9,13 +9,7 @@ from fsdr_gpu._fitting.dataset import Dataset, RareClass
 from fsdr_gpu._fitting.parameters import Neighbors
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._samplers.base import Sampler, search_attribute
-from fsdr_gpu._samplers.neighborhoods import (
-    SegmentFit,
-    count_foreign,
-    own_neighbors,
-    surroundings,
-    whole_class,
-)
+from fsdr_gpu._samplers.neighborhoods import count_foreign, smote_fit, surroundings, whole_class
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -58,4 +52,4 @@ class ADASYN(Sampler):
         odds = take(n_foreign, anchors)
         if anchors.shape[0] == 0:
             anchors, odds = whole_class(rare, "row with a neighbour of another class"), None
-        return SegmentFit(anchors, own_neighbors(rare, anchors, self.n_neighbors), odds=odds)
+        return smote_fit(rare, anchors, self.n_neighbors, odds=odds)

@@ -1,6 +1,5 @@
 """The base class of all samplers. `fit_resample` shows the whole path of a call."""
 
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
@@ -32,6 +31,7 @@ from fsdr_gpu._fitting.parameters import (
 from fsdr_gpu._fitting.row_maker import ClassFit, RowMaker, append
 from fsdr_gpu._fitting.state import FitState, Lineage, Provenance, merged_warnings
 from fsdr_gpu._neighbors.search import is_estimator
+from fsdr_gpu._notices import warn
 from fsdr_gpu._tables.reading import is_dask, text_warnings
 from fsdr_gpu._tables.table import Table
 
@@ -44,7 +44,7 @@ FOREIGN_HOOKS = (
     "_validate_estimator",
     "_check_X_y",
 )
-# The value of a fitted attribute that a fit does not have. An earlier fit's value is removed.
+# Stands for a fitted attribute that this fit lacks, so that an earlier fit's value is removed.
 ABSENT = object()
 
 
@@ -63,8 +63,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
     """
 
     _sampling_type = "over-sampling"  # imbalanced-learn's ensembles ask for this
-    _cleans_output: ClassVar[bool] = False  # then it needs the whole output, in memory
-    _searches_table: ClassVar[bool] = False  # then it needs the other classes' rows, in memory
+    _cleans_output: ClassVar[bool] = False  # such a sampler needs its whole output in memory
+    _searches_table: ClassVar[bool] = False  # such a sampler needs all classes' rows in memory
 
     sampling_strategy: Any = "auto"
     _: KW_ONLY
@@ -133,7 +133,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
 
         # Fit each of those classes, and plan its new rows.
         state = run_on(device, adder._fit, dataset, classes)
-        lineage = run_on(device, adder._plan, dataset, state)
+        lineage = Lineage(table.n_rows, device, table.user_device)
+        run_on(device, adder._plan, dataset, state, lineage)
         states = [replace(state, lineage=lineage, made_output=True)]
 
         # Render the plans. This multiplies no matrices, so it leaves BLAS's threads alone.
@@ -252,7 +253,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
             setattr(self, name, dict(pairs))
 
     def _steps(self) -> list[Any]:
-        """The sampler that adds rows, and then those that remove some. The last is this one.
+        """The sampler that adds rows, and then any that remove rows. The last step is `self`.
 
         Raises if a parameter of any of them is wrong.
         """
@@ -272,7 +273,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         state = FitState(dict(dataset.new_counts), makers, learned={}, warnings=[])
         for label, maker in makers.items():
             state.counts[label] += 0 if maker.fit.dropped is None else maker.fit.dropped.shape[0]
-            # Makers are saved, and an SVM or a clusterer describes the other classes too.
+            # An SVM or a clusterer describes other classes too, so it must not be saved in a maker.
             state.learned[label], maker.fit.learned = maker.fit.learned, None
         if not all(rare.is_only_copied for rare in classes):
             state.warnings += text_warnings(dataset.table, dataset.is_categorical)
@@ -294,22 +295,19 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         """Learn all classes that get new rows, for a sampler that searches the whole table."""
         raise NotImplementedError
 
-    def _plan(self, dataset: Dataset, state: FitState) -> Lineage:
-        """Decide the rows to add, and those to remove that are known before rendering."""
-        lineage = Lineage.of(dataset.table)
+    def _plan(self, dataset: Dataset, state: FitState, lineage: Lineage) -> None:
+        """Note in `lineage` the rows to add, and the rows to remove that are known already."""
         for label, maker in state.makers.items():
             lineage.additions.append((maker, maker.new_rows(state.counts[label])))
-            lineage.removed.append(maker.dropped_rows())
-        return lineage
+            if maker.fit.dropped is not None:
+                lineage.removed.append(maker.input_rows(maker.fit.dropped))
 
     def _fit_lazily(self, X: Any, y: Any, *, makes_output: bool) -> Any:
         """The steps of `fit` as tasks on Dask's workers. The result can go on to resample."""
         if self._cleans_output or self._searches_table:
-            need = (
-                "cleans its output as a whole"
-                if self._cleans_output
-                else "searches the whole table"
-            )
+            need = "searches the whole table"
+            if self._cleans_output:
+                need = "cleans its output as a whole"
             msg = (
                 f"{type(self).__name__} {need}, so it cannot take Dask collections. Use FSDRSMOTE, "
                 "SMOTE, SMOTENC, RandomSMOTE or RandomOverSampler, or compute X and y first."
@@ -322,7 +320,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         counts = rows_to_add(self.sampling_strategy, present, y) if present else {}
         state = lazy.fit(counts, clone(self)._fit_classes, root)
         for text in [*state.warnings, *strategy_warnings(self.sampling_strategy, present)]:
-            warnings.warn(text, UserWarning, stacklevel=3)  # the caller of `fit` or `fit_resample`
+            warn(text)
         self._remember(lazy.layout, replace(state, made_output=makes_output))
         return lazy
 
@@ -339,7 +337,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         """The last step of a fit, and the only one that changes the sampler."""
         state = replace(state, parameters=_unfitted_parameters(self))
         attributes = self._plain_attributes(table, state) | {"_fitted": state}
-        with brief_lock():  # of several threads' fits, one stays as a whole
+        with brief_lock():  # if several threads fit at once, their attributes must not mix
             for name, value in attributes.items():
                 if value is ABSENT:
                     self.__dict__.pop(name, None)
@@ -379,7 +377,7 @@ def _finish(steps: Sequence[Sampler], states: Sequence[FitState], table: Table) 
     """Give the warnings of a fit, and then leave each step with its state."""
     about_classes = {label: maker.warnings() for label, maker in states[-1].makers.items()}
     for text in [*states[-1].warnings, *merged_warnings(about_classes)]:
-        warnings.warn(text, UserWarning, stacklevel=3)  # the caller of `fit` or `fit_resample`
+        warn(text)
     for step, state, previous in zip(steps, states, [None, *steps], strict=False):
         step._remember(table, replace(state, first_step=previous))
 

@@ -11,9 +11,9 @@ from fsdr_gpu._fitting.parameters import Neighbors, one_of
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._samplers.base import Sampler, search_attribute
 from fsdr_gpu._samplers.neighborhoods import (
-    SegmentFit,
     count_foreign,
-    own_neighbors,
+    segment_fit,
+    smote_fit,
     surroundings,
     whole_class,
 )
@@ -74,7 +74,7 @@ class BorderlineSMOTE(Sampler):
         pairs = list(zip(classes, anchors, strict=True))
         fits: list[ClassFit]
         if self.kind == "borderline-1":
-            fits = [SegmentFit(at, own_neighbors(rare, at, self.k_neighbors)) for rare, at in pairs]
+            fits = [smote_fit(rare, at, self.k_neighbors) for rare, at in pairs]
         else:
             rows = [take(rare.indices, move(at, rare.indices)) for rare, at in pairs]
             found = zip(pairs, surroundings(dataset, rows, self.k_neighbors), strict=True)
@@ -100,7 +100,7 @@ def _toward_any_class(
         n_own + xp.searchsorted(foreign, found),
         xp.searchsorted(rare.indices, take(whole.rows, found)),
     )
-    fit = SegmentFit(anchors, move(neighbors, anchors), first_foreign=n_own)
+    fit = segment_fit(anchors, move(neighbors, anchors), first_foreign=n_own)
     fit.foreign_rows = whole.seen_from(rare.geometry, foreign)
     fit.foreign_indices = take(whole.rows, foreign)
     return fit

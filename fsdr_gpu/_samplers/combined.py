@@ -178,7 +178,7 @@ class CombinedSampler(Sampler, ABC):
         return self._last_fit().first_step
 
     def _first_step(self) -> Sampler:
-        """A fresh sampler. Where `smote` has a parameter at its default, it takes ours."""
+        """A copy of `smote`. Each parameter that it leaves at its default gets our value."""
         smote = SMOTE() if self.smote is None else clone(self.smote)
         for name in PASSED_ON:
             if _is_default(self, name):

@@ -147,7 +147,7 @@ class FSDRSMOTE(Sampler):
         return Clustering.from_labels(points, labels, least)
 
     def _labels_by_estimator(self, rare: RareClass, cells: ClassCells, estimator: Any) -> Array:
-        """The user's own units give meaning to an estimator's radius or starting centres."""
+        """The estimator gets the user's own units, in which its radius or centres are stated."""
         if self.standardize != "auto" and self.standardize:
             values = cells.points
         else:
@@ -214,7 +214,8 @@ class _TriangleFit(ClassFit):
 
     def report(self, input_rows: Callable[[Array], Array]) -> ClassModel:
         fitted, geometry = self.fitted, self.rare.geometry
-        # Where a cluster has no free cell, its copied cells stand in, and then the class's mean.
+        # In a column where a cluster has no free cell, its centre is the mean of its copied cells.
+        # If all those are missing, it is the class's mean.
         clusters = Groups(fitted.anchors.labels, fitted.centres.shape[0])
         all_cells = GroupMoments(take(geometry.values, fitted.kept), clusters, has_nan=True)
         of_all_cells = all_cells.means(arange(clusters.n, fitted.kept))

@@ -32,19 +32,14 @@ from fsdr_gpu._fsdr.kmeans import kmeans, nearest_centre
 from fsdr_gpu._neighbors.metric import MetricSpace
 from fsdr_gpu._neighbors.search import nearest_neighbors, neighbor_count
 from fsdr_gpu._samplers.base import Sampler, search_attribute
-from fsdr_gpu._samplers.neighborhoods import (
-    SegmentFit,
-    class_space,
-    fresh,
-    own_neighbors,
-    whole_class,
-)
+from fsdr_gpu._samplers.neighborhoods import class_space, fresh, segment_fit, smote_fit, whole_class
 from fsdr_gpu._tables.table import Table
 
 DEFAULT_CLUSTERS = 8
 # The anchors' whole-number odds add up to about this.
 TOTAL_ODDS = 2**40
-# A rare class must get clusters of its own, which takes more rows and steps than `kmeans` spends.
+# A rare class must get clusters of its own, which takes more work than `kmeans` does. So more steps
+# follow, on a sample with this many rows per cluster and at least this many in all.
 REFINING_ROWS, REFINING_STEPS = (32, 4096), 8
 # A mean distance is taken over about this many pairs, and at least this many for each row.
 MEASURED_PAIRS, LEAST_PAIRS_PER_ROW = 2**13, 4
@@ -145,11 +140,9 @@ class KMeansSMOTE(Sampler):
         if not used:
             lacking = "cluster that it dominates (see cluster_balance_threshold, kmeans_estimator)"
             anchors = whole_class(rare, lacking)
-            return SegmentFit(anchors, own_neighbors(rare, anchors, self.k_neighbors))
-        space, members = (
-            class_space(rare, self.k_neighbors),
-            [flatnonzero(labels == at) for at in used],
-        )
+            return smote_fit(rare, anchors, self.k_neighbors)
+        space = class_space(rare, self.k_neighbors)
+        members = [flatnonzero(labels == at) for at in used]
         neighbors, distances = [], []
         for rows in members:
             part, places = space.take(rows), rare.every_row()[: rows.shape[0]]
@@ -161,7 +154,7 @@ class KMeansSMOTE(Sampler):
             counts, distances, None if isinstance(exponent, str) else float(exponent)
         )
         odds = np.ceil(TOTAL_ODDS * shares / counts).astype(np.int64).repeat(counts)
-        return SegmentFit(concat(members), concat(neighbors), odds=move(odds, labels))
+        return segment_fit(concat(members), concat(neighbors), odds=move(odds, labels))
 
 
 def table_clusters(rows: Array, n_clusters: int, stream: Stream) -> tuple[Array, Array]:

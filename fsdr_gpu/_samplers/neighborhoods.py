@@ -20,13 +20,6 @@ from fsdr_gpu._rows.plans import Planner, SegmentPlanner
 from fsdr_gpu._tables.table import Table
 
 
-def shares(odds: Array) -> Array:
-    """Whole-number odds as floats that sum to 1."""
-    xp = namespace(odds)
-    floats = xp.astype(odds, widest_float(odds))
-    return floats / xp.sum(floats)
-
-
 @dataclass(frozen=True)
 class NeighborModel:
     """What a sampler other than `FSDRSMOTE` learned about one class.
@@ -48,28 +41,42 @@ class NeighborModel:
 
 
 @dataclass
-class SegmentFit(ClassFit):
-    """Anchors and the neighbours that they move toward. See `SegmentPlanner` for the fields."""
+class NeighborFit(ClassFit):
+    """The fit of any sampler but `FSDRSMOTE`. Its one planner serves any number of rows."""
 
+    only_planner: Planner
     anchors: Array
-    neighbors: Array
-    odds: Array | None = None  # a whole number for each anchor
-    reach: Array | None = None
-    first_foreign: int | None = None
+    neighbors: Array | None = None  # (n_anchors, k)
+    odds: Array | None = None  # a whole number for each anchor; None if all are equally likely
+    extrapolates: bool = False
+    stand_ins: Table | None = None
 
-    def __post_init__(self) -> None:
-        self.extrapolates = self.reach is not None or self.first_foreign is not None
-
-    def planner(self, n_rows: int, seed: Seed) -> SegmentPlanner:
-        xp = namespace(self.anchors)
-        running = None if self.odds is None else xp.cumulative_sum(self.odds)
-        odds = running, 0 if running is None else int(running[-1])
-        links = xp.reshape(self.neighbors, (-1,)), self.neighbors.shape[1]
-        return SegmentPlanner(self.anchors, *links, *odds, self.reach, self.first_foreign)
+    def planner(self, n_rows: int, seed: Seed) -> Planner:
+        return self.only_planner
 
     def report(self, input_rows: Callable[[Array], Array]) -> NeighborModel:
-        odds = namespace(self.anchors).ones_like(self.anchors) if self.odds is None else self.odds
-        return NeighborModel(input_rows(self.anchors), shares(odds), input_rows(self.neighbors))
+        xp = namespace(self.anchors)
+        odds = xp.ones_like(self.anchors) if self.odds is None else self.odds
+        weights = xp.astype(odds, widest_float(odds))
+        neighbors = None if self.neighbors is None else input_rows(self.neighbors)
+        return NeighborModel(input_rows(self.anchors), weights / xp.sum(weights), neighbors)
+
+
+def segment_fit(
+    anchors: Array, neighbors: Array, odds: Array | None = None, **steps: Any
+) -> ClassFit:
+    """Anchors that move toward neighbours. `steps` are a planner's `reach` or `first_foreign`."""
+    xp = namespace(anchors)
+    running, total = (None, 0) if odds is None else (xp.cumulative_sum(odds), int(xp.sum(odds)))
+    links = xp.reshape(neighbors, (-1,)), neighbors.shape[1]
+    planner = SegmentPlanner(anchors, *links, running, total, **steps)
+    return NeighborFit(planner, anchors, neighbors, odds, extrapolates=bool(steps))
+
+
+def smote_fit(rare: RareClass, anchors: Array, neighbors: Any, **options: Any) -> ClassFit:
+    """`segment_fit` toward rows of the class. `neighbors` is their number, or an estimator."""
+    found = nearest_neighbors(class_space(rare, neighbors), anchors, fresh(neighbors, rare.seed))
+    return segment_fit(anchors, found, **options)
 
 
 def fresh(neighbors: Any, seed: Seed) -> Any:
@@ -85,11 +92,6 @@ def class_space(rare: RareClass, neighbors: Any) -> MetricSpace:
     else:
         values = rare.geometry.filled()
     return MetricSpace.of(values, rare.codes())
-
-
-def own_neighbors(rare: RareClass, anchors: Array, neighbors: Any) -> Array:
-    """Each anchor's nearest rows of its class. `neighbors` is their number, or an estimator."""
-    return nearest_neighbors(class_space(rare, neighbors), anchors, fresh(neighbors, rare.seed))
 
 
 def table_neighbors(
@@ -126,26 +128,7 @@ def count_foreign(rare: RareClass, is_foreign: Array) -> Array:
 
 
 def whole_class(rare: RareClass, lacking: str) -> Array:
-    """Fall back on every row as an anchor, and say why."""
+    """Every row, as the anchors of a class in which none qualifies. A warning will say why."""
     text = f"Class {rare.label!r} has no {lacking}, so all its rows serve as anchors."
     rare.warnings["no anchor"] = text
     return rare.every_row()
-
-
-@dataclass
-class UniformFit(ClassFit):
-    """One planner, which serves any number of rows."""
-
-    rows: Array  # every row number of the class
-    only_planner: Planner
-    neighbors: Array | None = None
-    extrapolates: bool = False
-    stand_ins: Table | None = None
-
-    def planner(self, n_rows: int, seed: Seed) -> Planner:
-        return self.only_planner
-
-    def report(self, input_rows: Callable[[Array], Array]) -> NeighborModel:
-        weights = shares(namespace(self.rows).ones_like(self.rows))
-        neighbors = None if self.neighbors is None else input_rows(self.neighbors)
-        return NeighborModel(input_rows(self.rows), weights, neighbors)

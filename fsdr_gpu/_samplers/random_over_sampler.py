@@ -11,7 +11,7 @@ from fsdr_gpu._fitting.row_maker import ClassFit, RowMaker
 from fsdr_gpu._fitting.state import FitState
 from fsdr_gpu._rows.plans import CopyPlanner, JitterPlanner
 from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.neighborhoods import UniformFit
+from fsdr_gpu._samplers.neighborhoods import NeighborFit
 from fsdr_gpu._tables.table import Table
 
 FACTORS = Constraint(
@@ -67,9 +67,9 @@ class RandomOverSampler(Sampler):
     def _learn(self, rare: RareClass) -> ClassFit:
         rows, factor, d = rare.every_row(), self._factor(rare.label), rare.table.n_columns
         if factor == 0 or rare.table.n_rows == 1:
-            return UniformFit(rows, CopyPlanner(rows))
+            return NeighborFit(CopyPlanner(rows), rows)
         bandwidth = factor * (4 / ((d + 2) * rare.n_table_rows)) ** (1 / (d + 4))
-        return UniformFit(rows, JitterPlanner.of(rows, bandwidth), extrapolates=True)
+        return NeighborFit(JitterPlanner.of(rows, bandwidth), rows, extrapolates=True)
 
     def _factor(self, label: Hashable) -> float:
         if not isinstance(self.shrinkage, Mapping):

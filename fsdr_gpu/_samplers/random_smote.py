@@ -6,7 +6,7 @@ from fsdr_gpu._fitting.dataset import RareClass
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._rows.plans import RandomTrianglePlanner
 from fsdr_gpu._samplers.base import Sampler
-from fsdr_gpu._samplers.neighborhoods import UniformFit
+from fsdr_gpu._samplers.neighborhoods import NeighborFit
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -29,4 +29,4 @@ class RandomSMOTE(Sampler):
 
     def _learn(self, rare: RareClass) -> ClassFit:
         rows = rare.every_row()
-        return UniformFit(rows, RandomTrianglePlanner.of(rows))
+        return NeighborFit(RandomTrianglePlanner.of(rows), rows)

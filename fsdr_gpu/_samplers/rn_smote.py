@@ -55,8 +55,7 @@ class RNSMOTE(BaseSMOTE):
 
     dbscan_estimator: Annotated[Any, NONE | estimator_with("fit_predict")] = None
 
-    def _plan(self, dataset: Dataset, state: FitState) -> Lineage:
-        lineage = Lineage.of(dataset.table)
+    def _plan(self, dataset: Dataset, state: FitState, lineage: Lineage) -> None:
         for label, maker in state.makers.items():
             rare, first_pass = maker.rare, maker.new_rows(state.counts[label])
             is_noise, n_own = self._noise_mask(maker, first_pass, dataset), rare.table.n_rows
@@ -71,7 +70,6 @@ class RNSMOTE(BaseSMOTE):
                 (refill,) = self._fit_classes([clean])
                 lineage.additions.append((refill, refill.new_rows(n_noise)))
                 state.counts[label] += n_own - clean.table.n_rows
-        return lineage
 
     def _noise_mask(self, maker: RowMaker, new: NewRows, dataset: Dataset) -> Array:
         """Flag the noise among a class's rows followed by its new rows."""
@@ -107,14 +105,14 @@ def dbscan_noise(rows: Array) -> Array:
     reaches = np.sqrt(to_host(distances[:: max(n_rows // RADIUS_SAMPLE, 1), -1]))
     is_within = distances <= knee_radius(reaches) ** 2
     is_core = is_within[:, -1]
-    # Any other row has so few rows within `eps` that all of them are among its neighbours.
+    # Any other row has so few rows within `eps` that its neighbours include them all.
     return ~(is_core | xp.any(is_within & take(is_core, neighbors), axis=1))
 
 
 def knee_radius(reaches: HostArray) -> float:
-    """Just above the point where the sorted `reaches` lie farthest below the line between the ends.
+    """The knee of the sorted `reaches`, where they sag farthest below the line between their ends.
 
-    Searching their upper half keeps a curve that has no knee from making most rows noise.
+    Only the upper half is searched. Otherwise a curve with no knee could make most rows noise.
     """
     reaches, middle = np.sort(reaches), len(reaches) // 2
     sag = np.linspace(reaches[0], reaches[-1], len(reaches)) - reaches

@@ -6,7 +6,7 @@ from fsdr_gpu._fitting.dataset import RareClass
 from fsdr_gpu._fitting.parameters import Neighbors
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._samplers.base import Sampler, search_attribute
-from fsdr_gpu._samplers.neighborhoods import SegmentFit, own_neighbors
+from fsdr_gpu._samplers.neighborhoods import smote_fit
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -18,8 +18,7 @@ class BaseSMOTE(Sampler):
     k_neighbors: Neighbors = 5
 
     def _learn(self, rare: RareClass) -> ClassFit:
-        anchors = rare.every_row()
-        return SegmentFit(anchors, own_neighbors(rare, anchors, self.k_neighbors))
+        return smote_fit(rare, rare.every_row(), self.k_neighbors)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

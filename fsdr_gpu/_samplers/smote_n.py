@@ -18,7 +18,7 @@ from fsdr_gpu._neighbors.metric import MetricSpace
 from fsdr_gpu._neighbors.search import is_estimator, nearest_neighbors, neighbor_count
 from fsdr_gpu._rows.plans import CopyPlanner
 from fsdr_gpu._samplers.base import Sampler, search_attribute
-from fsdr_gpu._samplers.neighborhoods import UniformFit, fresh
+from fsdr_gpu._samplers.neighborhoods import NeighborFit, fresh
 from fsdr_gpu._tables.table import Table
 
 # The peak memory for a cell of the table: its int32 code, and an int64 pair of code and class.
@@ -94,7 +94,7 @@ class SMOTEN(Sampler):
         return [self._vote(rare, take(codes, rare.indices), counts) for rare in classes]
 
     def _vote(self, rare: RareClass, codes: Array, counts: LevelCounts) -> ClassFit:
-        """An anchor always gives the same new row, so each is made once and then copied."""
+        """An anchor always gives the same new row, so that row is made once and then copied."""
         rows, metric = arange(rare.table.n_rows, codes), ValueDifferences(codes, counts)
         k = min(neighbor_count(self.k_neighbors), rare.table.n_rows - 1)
         if k == 0:
@@ -105,6 +105,5 @@ class SMOTEN(Sampler):
         else:
             neighbors = metric.nearest(k)
         sources = majority_rows(codes, concat([rows[:, None], neighbors], axis=1))
-        return UniformFit(
-            rows, CopyPlanner(rows), neighbors, stand_ins=rare.table.recombined(sources)
-        )
+        stand_ins = rare.table.recombined(sources)
+        return NeighborFit(CopyPlanner(rows), rows, neighbors, stand_ins=stand_ins)

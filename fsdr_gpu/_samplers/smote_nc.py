@@ -67,22 +67,22 @@ class SMOTENC(BaseSMOTE):
             "continuous_features_": ABSENT,
         }
         if state.learned:
-            is_category, _ = next(iter(state.learned.values()))
-            own["categorical_features_"] = np.flatnonzero(is_category)
-            own["continuous_features_"] = np.flatnonzero(~is_category)
+            is_coded, _ = next(iter(state.learned.values()))
+            own["categorical_features_"] = np.flatnonzero(is_coded)
+            own["continuous_features_"] = np.flatnonzero(~is_coded)
         return super()._plain_attributes(table, state) | own
 
     def _learn(self, rare: RareClass) -> ClassFit:
-        is_category, named = rare.is_category, self.categorical_features
-        if is_category.all():
+        is_coded, named = rare.is_coded, self.categorical_features
+        if is_coded.all():
             msg = "SMOTENC needs a numeric column, but all are categorical. Use SMOTEN."
             raise ValueError(msg)
-        if not is_category.any() and (named is None or isinstance(named, str)):
+        if not is_coded.any() and (named is None or isinstance(named, str)):
             msg = (
                 f"categorical_features={named!r} finds no categorical column, since all of X is "
                 "numeric. Name the columns that hold category codes, or use SMOTE."
             )
             raise ValueError(msg)
         fit = super()._learn(rare)
-        fit.learned = is_category, median_spread(rare.geometry.filled())
+        fit.learned = is_coded, median_spread(rare.geometry.filled())
         return fit

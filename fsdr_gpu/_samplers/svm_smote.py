@@ -12,15 +12,9 @@ from fsdr_gpu._fitting.dataset import FIT, Dataset, RareClass
 from fsdr_gpu._fitting.parameters import NONE, Factor, Neighbors, estimator_with, seeded_clone
 from fsdr_gpu._fitting.row_maker import ClassFit
 from fsdr_gpu._samplers.base import Sampler, search_attribute
-from fsdr_gpu._samplers.neighborhoods import (
-    SegmentFit,
-    count_foreign,
-    own_neighbors,
-    surroundings,
-    whole_class,
-)
+from fsdr_gpu._samplers.neighborhoods import count_foreign, smote_fit, surroundings, whole_class
 
-# The resolution of the share of new rows that start from support vectors in danger.
+# The share of new rows that start from support vectors in danger is a whole number of thousandths.
 SHARE_STEPS = 1000
 
 
@@ -88,7 +82,7 @@ class SVMSMOTE(Sampler):
         anchors, in_danger = move(support, n_foreign)[is_usable], 2 * n_foreign[is_usable] >= m
         if anchors.shape[0] == 0:
             anchors = whole_class(rare, "support vector with a neighbour of its own class")
-            return SegmentFit(anchors, own_neighbors(rare, anchors, self.k_neighbors))
+            return smote_fit(rare, anchors, self.k_neighbors)
 
         # The two groups split the new rows by a Beta(10, 10) draw, as in imbalanced-learn.
         share = 1 + int(rare.seed.child(FIT).stream(anchors).host.beta(10, 10) * (SHARE_STEPS - 1))
@@ -97,8 +91,7 @@ class SVMSMOTE(Sampler):
         odds = xp.where(in_danger, danger_odds, (SHARE_STEPS - share) * max(n_danger, 1))
         inward = xp.ones_like(anchors, dtype=xp.float32)
         reach = xp.where(in_danger, inward, -float(self.out_step))
-        neighbors = own_neighbors(rare, anchors, self.k_neighbors)
-        return SegmentFit(anchors, neighbors, odds=odds, reach=reach)
+        return smote_fit(rare, anchors, self.k_neighbors, odds=odds, reach=reach)
 
     def _support_vectors(self, dataset: Dataset, seed: Seed) -> tuple[Array, Any]:
         """The input rows that are support vectors, of any class, and the SVM."""

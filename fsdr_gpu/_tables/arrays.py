@@ -82,7 +82,7 @@ def _read_array(data: Any, name: str) -> tuple[Array, Device]:
 
 
 def _as_objects(rows: Sequence[Any], name: str) -> HostArray:
-    """A list of rows as objects. NumPy would turn mixed cells all into text, or all into floats."""
+    """A list of rows as an object array. NumPy would give all cells one type, such as text."""
     try:
         return np.array(rows, dtype=object)
     except ValueError as error:  # the rows have several axes, and agree only in the first
@@ -129,17 +129,13 @@ class ArrayTable(Table):
         if dtype_kind(cells) == "c":
             msg = f"Complex data not supported. Split {name} into its real and imaginary parts."
             raise ValueError(msg)
-        self._row_shape = tuple(cells.shape[1:])
-        self.n_rows, self.n_columns = cells.shape[0], math.prod(self._row_shape)
+        self.row_shape = tuple(cells.shape[1:])
+        self.n_rows, self.n_columns = cells.shape[0], math.prod(self.row_shape)
         self.work_device = device_of(cells)
         if cells.ndim > 2:
             with active_device(self.work_device):
                 cells = namespace(cells).reshape(cells, (self.n_rows, self.n_columns))
         self.cells = cells
-
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self._row_shape
 
     @property
     def row_bytes(self) -> float:

@@ -62,7 +62,7 @@ class FrameTable(Table):
             (self._copied if cell_dtype is None else self._groups[cell_dtype]).append(position)
             if isinstance(dtype, nw.String):
                 self._text.append(position)
-        # The columns that have nulls. Taking or adding rows puts no null into any other.
+        # The columns that have nulls. Taking or adding rows never puts a null into another column.
         self._nullable = {
             position for position, column in enumerate(frame.iter_columns()) if column.null_count()
         }

@@ -1,14 +1,11 @@
 """y in every form that users hold it: its classes, their rows, and the way back."""
 
 import numbers
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from inspect import currentframe
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from operator import itemgetter
-from traceback import walk_stack
 from typing import Any
 
 import narwhals as nw
@@ -27,7 +24,6 @@ from narwhals.dependencies import (
 from fsdr_gpu._array.devices import (
     Array,
     active_device,
-    arange,
     dtype_kind,
     is_cudf,
     move,
@@ -37,30 +33,20 @@ from fsdr_gpu._array.devices import (
     to_host,
 )
 from fsdr_gpu._array.fusion import fused
-from fsdr_gpu._array.indexing import (
-    fetch,
-    flatnonzero,
-    put,
-    running_count,
-    stable_order,
-    take,
-    true_positions,
-)
+from fsdr_gpu._array.indexing import concat, fetch, flatnonzero, put, stable_order, take
+from fsdr_gpu._notices import warn
 from fsdr_gpu._tables.arrays import ArrayTable
 from fsdr_gpu._tables.levels import is_missing
 from fsdr_gpu._tables.pandas import PandasTable
 from fsdr_gpu._tables.reading import has_columns, is_dask, read_table
-from fsdr_gpu._tables.table import Block, Repeats
-
-# The host asks a GPU for this many classes at first, and waits a second time only if y has more.
-FIRST_CLASSES = 32
+from fsdr_gpu._tables.table import Repeats
 
 
 class Classes:
     """The classes of y: how many rows each has, and which rows those are.
 
-    `codes` has one value per row, equal within a class. These values are the labels, unless
-    `labels_at` is given to look up the labels of a list of rows. Only those can be missing.
+    `codes` has one value per row, equal within a class. Either the codes are the labels, or
+    `labels_at` looks up the labels of a list of rows. Labels that are looked up may be missing.
 
     Imbalanced data has one large class. It is guessed from three rows and set aside by a single
     comparison. Only the other rows are sorted, and only if they hold more than one class.
@@ -76,9 +62,14 @@ class Classes:
         are_mixed = namespace(codes).any(other_codes != other_codes[head])[None]
         fetched = fetch(*probes, are_mixed, other_codes[head], self._others[head])
         (one,), (two,), (three,), (must_sort,), found, first_rows = map(np.ndarray.tolist, fetched)
-        starts, found, first_rows = (
-            self._sort_others(other_codes) if must_sort else ([0] * len(found), found, first_rows)
-        )
+        starts = [0] * len(found)
+        if must_sort:
+            order = stable_order(signed_view(other_codes))
+            self._others, ordered = take(self._others, order), take(other_codes, order)
+            later = flatnonzero(ordered[1:] != ordered[:-1]) + 1
+            at = concat([namespace(later).zeros_like(later[:1]), later])
+            fetched = fetch(at, take(ordered, at), take(self._others, at))
+            starts, found, first_rows = map(np.ndarray.tolist, fetched)
 
         self._large_code, large_row = (one, probed[0]) if one == two else (three, probed[2])
         self._large, *others = (
@@ -93,23 +84,12 @@ class Classes:
                 raise MissingLabelsError(count, self.first_row(label))
         self.counts = sorted_counts(counts)
 
-    def _sort_others(self, codes: Array) -> list[list[Any]]:
-        """Sort the other rows by their `codes`. Returns each class's start, code and first row."""
-        order = stable_order(signed_view(codes))
-        self._others, codes = take(self._others, order), take(codes, order)
-        n_changes, size = running_count(codes[1:] != codes[:-1]), FIRST_CLASSES
-        while True:
-            columns = fetch(*_class_starts(n_changes, codes, self._others, size))
-            starts, once_each = np.unique(columns[0], return_index=True)
-            if starts[0] == 0:
-                return [column[once_each].tolist() for column in columns]
-            size = int(n_changes[-1]) + 1
-
     def rows(self, label: Hashable) -> Array:
         """The rows of a class, ascending."""
         if label in self._spans:
             return self._others[slice(*self._spans[label])]
-        return flatnonzero(self._codes == self._large_code)
+        with active_device(self._codes):
+            return flatnonzero(self._codes == self._large_code)
 
     def first_row(self, label: Hashable) -> int:
         """The first row of a class."""
@@ -117,12 +97,12 @@ class Classes:
 
     def numbered(self) -> Array:
         """Each row's class, as its place among the sorted labels."""
-        xp = namespace(self._others)
-        places = {label: place for place, label in enumerate(self.counts)}
-        numbered = xp.full_like(arange(self._codes.shape[0], self._others), places[self._large])
+        xp, places = namespace(self._others), {label: n for n, label in enumerate(self.counts)}
         other_places = np.array([places[label] for label in self._spans], np.int64)
         sizes = [self.counts[label] for label in self._spans]
-        put(numbered, self._others, move(other_places.repeat(sizes), numbered))
+        with active_device(self._codes):
+            numbered = xp.full_like(self._codes, places[self._large], dtype=xp.int64)
+            put(numbered, self._others, move(other_places.repeat(sizes), numbered))
         return numbered
 
 
@@ -130,16 +110,6 @@ class Classes:
 def _differs_from_guess(codes: Array, one: Array, two: Array, three: Array) -> Array:
     """Which codes differ from the value that two of three probes share, or else from the third."""
     return codes != namespace(codes).where(one == two, one, three)
-
-
-@fused
-def _class_starts(n_changes: Array, codes: Array, rows: Array, size: int) -> tuple[Array, ...]:
-    """The first `size` places where sorted `codes` change, with the code and the row at each.
-
-    Once the changes run out, the remaining places are 0, where the first class starts.
-    """
-    starts = (true_positions(n_changes, size) + 1) % codes.shape[0]
-    return starts, take(codes, starts), take(rows, starts)
 
 
 def sorted_counts(counts: dict[Any, int]) -> dict[Hashable, int]:
@@ -198,12 +168,22 @@ class Targets:
 
     def classes(self) -> Classes:
         """Count the classes and find their rows."""
+        with active_device(self.table.work_device):  # y may be on another GPU than X
+            return Classes(*self._codes())
+
+    def _codes(self) -> tuple[Array, Callable[[list[int]], Any] | None]:
+        """The arguments of `Classes`."""
         table = self.table
         if table.n_columns != 1:
             matrix = table.cells if isinstance(table, ArrayTable) else table.frame.to_numpy()
-            return Classes(_one_hot_classes(matrix))
-        if (blocks := table.blocks()) and _can_be_codes(blocks[0]):
-            return Classes(blocks[0].cells[:, 0])
+            return _one_hot_classes(matrix), None
+        # Plain numbers and text can be compared as they are, unless some are missing.
+        for block in table.blocks():
+            xp, kind = namespace(block.cells), dtype_kind(block.cells)
+            missing = xp.isnan(block.cells) if kind == "f" else None
+            masks = (mask for mask in (block.missing, missing) if mask is not None)
+            if kind in "biufSU" and not any(map(xp.any, masks)):
+                return block.cells[:, 0], None
         if not isinstance(first := self._labels_at([0])[0], Hashable):
             msg = (
                 f"y holds a {type(first).__name__} in row 0. Multilabel targets are not supported. "
@@ -211,8 +191,8 @@ class Targets:
             )
             raise ValueError(msg)
         if isinstance(table, PandasTable):  # faster than `codes`, which also sorts the levels
-            return Classes(table.frame.iloc[:, 0].factorize()[0], self._labels_at)
-        return Classes(table.codes(np.array([True]))[:, 0], self._labels_at)
+            return table.frame.iloc[:, 0].factorize()[0], self._labels_at
+        return table.codes(np.array([True]))[:, 0], self._labels_at
 
     def take(self, rows: Array) -> "Targets":
         """A copy of the given rows."""
@@ -237,21 +217,10 @@ class Targets:
         return column.to_list()
 
 
-def _can_be_codes(block: Block) -> bool:
-    """Whether labels can be compared as they are: plain numbers or text, with none missing."""
-    xp, kind = namespace(block.cells), dtype_kind(block.cells)
-    if block.missing is not None and xp.any(block.missing):
-        return False
-    return kind in "biuSU" or (kind == "f" and not xp.any(xp.isnan(block.cells)))
-
-
 def refuse_reordered_index(X: Any, y: Any, name: str = "y") -> None:
     """Raise or warn if pairing the rows by index would differ from pairing them by position."""
-    for note in index_warnings(X, y, name):
-        # The warning points at the first caller outside the package, however deep this call is.
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
-        ours = list(takewhile(lambda module: module.startswith("fsdr_gpu."), modules))
-        warnings.warn(note, UserWarning, stacklevel=len(ours) + 1)
+    for text in index_warnings(X, y, name):
+        warn(text)
 
 
 def index_warnings(X: Any, y: Any, name: str = "y") -> list[str]:
@@ -304,7 +273,7 @@ def refuse_absent_labels(y: Any) -> None:
 def _as_table(y: Any) -> tuple[Any, Callable[[Any], Any] | None]:
     """A vector as a table of one column, and the function that turns it back.
 
-    That function is pickled with a sampler, so it must not be a lambda or refer to the data.
+    The function is pickled with a sampler, so it must not be a lambda or refer to the data.
     """
     if is_array_api_obj(y):
         return (y[:, None], itemgetter(np.s_[:, 0])) if y.ndim == 1 else (y, None)

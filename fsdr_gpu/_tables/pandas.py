@@ -162,7 +162,7 @@ class PandasTable(Table):
 
     def _copying_jobs(self, positions: list[int], buffer: HostArray) -> list[Any]:
         """Jobs that copy columns into the rows of `buffer`, without joining large ones first."""
-        # A frame that wraps one row-major array is read fastest as a whole, and so is a short one.
+        # Copying column by column pays only for long columns that are contiguous in memory.
         if self.n_rows >= 2**15:
             columns = [column.to_numpy() for column in self._series(positions)]
             if columns[0].flags.c_contiguous:

@@ -27,7 +27,7 @@ from fsdr_gpu._tables.pandas import PandasTable
 from fsdr_gpu._tables.sparse import SparseTable
 from fsdr_gpu._tables.table import Table, TextColumn
 
-# These attributes mark a table with a dtype per column. NumPy would cast all its columns to one.
+# These attributes mark a table with a dtype per column. NumPy would cast them to one dtype.
 TABLE_ATTRIBUTES = ("__arrow_c_stream__", "__dataframe__", "columns", "column_names", "schema")
 
 NUMBER = re.compile(r"^\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*$")
@@ -130,7 +130,7 @@ def categorical_mask(features: Any, table: Table) -> HostArray:
 
 
 def _refuse_column_named_auto(table: Table) -> None:
-    """Raise if "auto" could also name a column, and that would make a difference."""
+    """Raise if X has a numeric column named "auto", since the user could mean that column."""
     if table.names is None or "auto" not in map(str, table.names):
         return
     blocks = table.take(arange(min(table.n_rows, 100), table.work_device)).blocks()
@@ -252,7 +252,7 @@ def _has_fractions(values: set[Any]) -> bool:
 
 
 def _numbers_and_others(column: TextColumn) -> tuple[set[Any], set[Any]]:
-    """The distinct cells that are or spell numbers, and the others, less missing cells."""
+    """The distinct cells that are numbers or spell one, and the others that are not missing."""
     values: set[Any] = set()
     others: set[Any] = set()
     for cell in _as_list(column):

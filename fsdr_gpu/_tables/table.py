@@ -11,6 +11,7 @@ import numpy as np
 
 from fsdr_gpu._array.devices import Array, Device, HostArray, dense, namespace
 from fsdr_gpu._array.indexing import take_columns
+from fsdr_gpu._array.locks import cached_property
 from fsdr_gpu._tables.levels import vector_codes
 
 # A series of strings, or a NumPy vector of strings or of any objects.
@@ -35,7 +36,7 @@ class Table(ABC):
     work_device: Device  # where its rows are worked on: NumPy for a CPU tensor
     user_device: Device  # where the user expects indices and other fitted arrays
 
-    @property
+    @cached_property
     def row_shape(self) -> tuple[int, ...]:
         """The shape of one of the user's rows. The columns are its cells, in C order."""
         return (self.n_columns,)
@@ -43,7 +44,7 @@ class Table(ABC):
     @property
     @abstractmethod
     def row_bytes(self) -> float:
-        """The mean memory of one more row, without what it shares with the row that it copies."""
+        """The mean memory that a new row adds. What it shares with its anchor does not count."""
 
     @abstractmethod
     def take(self, rows: Array) -> Self:
@@ -66,7 +67,7 @@ class Table(ABC):
         """The table in the user's own type."""
 
     def stripped(self, tables: Sequence[Self]) -> Sequence[Self]:
-        """`tables`, which have this table's dtypes, without the values that none of their rows has.
+        """Copies of `tables`, all with this table's dtypes, that store only their own rows' values.
 
         Rows taken from a frame keep all of its category levels and may share its buffers, so a
         saved sampler would otherwise reveal values of other rows.
@@ -154,7 +155,7 @@ class Repeats(Addition):
 
 
 def among_all_parents(anchors: HostArray, additions: Sequence[Addition]) -> HostArray:
-    """Renumber anchors from rows of each addition's parents to rows of all parents stacked."""
+    """Anchors, which count within each addition's parents, as rows of all those parents stacked."""
     if len(additions) == 1:
         return anchors
     starts = np.cumsum([0, *(addition.parents.n_rows for addition in additions[:-1])])

@@ -1,6 +1,6 @@
 """Measure whether resampling helps a classifier, and what it does to the data."""
 
-from fsdr_gpu._extras import needs_extra
+from fsdr_gpu._notices import needs_extra
 
 with needs_extra("evaluation", "fsdr_gpu.evaluation"):
     import pandas  # noqa: F401

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fsdr_gpu._array.devices import HostArray, active_device, to_host
+from fsdr_gpu._array.devices import HostArray, to_host
 from fsdr_gpu._classifier.rows import host_array
 from fsdr_gpu._fitting.dataset import Dataset
 from fsdr_gpu._fitting.parameters import is_instance_with, root_seed, seeded_clone
 from fsdr_gpu._tables.reading import refuse_dask
 from fsdr_gpu.evaluation._cells import Coding, read_cells, row_hashes, sample, show
-from fsdr_gpu.evaluation._findings import Finding, Tally, describe, examine
+from fsdr_gpu.evaluation._findings import Finding, ValueCounts, describe, examine
 from fsdr_gpu.evaluation._reports import N_SHOWN, Audit
 
 # Each kind of finding, with its next step.
@@ -146,10 +146,7 @@ def _refuse_unmatched(before: Dataset, after: Dataset, name: str) -> None:
 
 
 def _rows(dataset: Dataset, label: Any) -> HostArray:
-    if label not in dataset.classes.counts:
-        return np.empty(0, np.intp)
-    with active_device(dataset.targets.table.work_device):
-        return to_host(dataset.classes.rows(label))
+    return to_host(dataset.classes.rows(label)) if label in dataset.classes.counts else np.arange(0)
 
 
 def _is_left_over(hashes: HostArray, others: HostArray) -> HostArray:
@@ -172,7 +169,7 @@ def _what_marks_out(cells: Any, rows: HostArray, mask: HostArray, coding: Coding
     """The column that best tells the masked rows from the others, if any does beyond chance."""
     if mask.all() or not mask.any():
         return None
-    tally = Tally(sample(cells, rows[~mask]), sample(cells, rows[mask]), coding.kinds)
+    tally = ValueCounts(sample(cells, rows[~mask]), sample(cells, rows[mask]), coding.kinds)
     column = next(tally.statistics().nlargest(1, "distortion").itertuples())
     is_clear = column.distortion > tally.chance_distortion(0.05 / len(coding.names))
     return f"column {coding.name(column.Index)}: {describe(column, coding)}" if is_clear else None

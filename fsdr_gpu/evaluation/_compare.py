@@ -24,6 +24,7 @@ from fsdr_gpu._classifier.pipelines import is_routing_enabled, last_step
 from fsdr_gpu._classifier.rows import count_rows, host_array, take_rows
 from fsdr_gpu._fitting.dataset import Dataset
 from fsdr_gpu._fitting.parameters import is_count, root_seed, seeded_clone
+from fsdr_gpu._notices import SECONDS_BEFORE_PROGRESS
 from fsdr_gpu._tables.labels import refuse_reordered_index
 from fsdr_gpu._tables.reading import refuse_dask
 from fsdr_gpu.evaluation import _methods, _scoring
@@ -31,7 +32,6 @@ from fsdr_gpu.evaluation._methods import BASELINE
 from fsdr_gpu.evaluation._reports import Comparison
 from fsdr_gpu.evaluation._scoring import CONFIDENCES, ON_LABELS, TUNED, Fold, Predictions
 
-SECONDS_BEFORE_PROGRESS = 2
 SCIKIT_LEARN_SCORER = type(get_scorer("accuracy"))
 
 
@@ -158,7 +158,7 @@ def compare(
 
 
 @dataclass
-class Run:
+class FoldResult:
     """What one method did on one fold."""
 
     method: str
@@ -178,8 +178,7 @@ class Trial:
     ) -> None:
         self.methods, self.scorers, self.routed = methods, scorers, routed
         self.X, self.device = X, dataset.table.work_device
-        with active_device(dataset.targets.table.work_device):
-            self.classes = to_host(dataset.classes.numbered())
+        self.classes = to_host(dataset.classes.numbered())
         labels = np.array(list(dataset.classes.counts))
         # scikit-learn takes only numbers and text as labels.
         self.labels = labels if labels.dtype.kind in "biufU" else np.arange(len(labels))
@@ -195,7 +194,7 @@ class Trial:
         """By number: the rarer of two classes, or else all that are on both sides of the fold."""
         return fold.classes if self.rare is None else np.flatnonzero(self.labels == self.rare)
 
-    def run(self, method: str, fold: Fold, seed: Seed) -> Run:
+    def run(self, method: str, fold: Fold, seed: Seed) -> FoldResult:
         """Fit on the fold's training rows, and score on its test rows."""
         try:
             with active_device(self.device):
@@ -208,7 +207,7 @@ class Trial:
         scored = self.labels[self.scored_classes(fold)].tolist()
         scores = _scoring.score(predictions, self.y[fold.test], scored) | own | {"seconds": seconds}
         is_tunable = self.rare is not None and predictions.can_rank
-        return Run(method, fold, scores, list(own), predictions if is_tunable else None)
+        return FoldResult(method, fold, scores, list(own), predictions if is_tunable else None)
 
     def rank(self, method: str, splits: list[Fold], seed: Seed) -> list[tuple[str, Fold, Any]]:
         """Fit once on the training rows that these splits share, and rank the test rows of each."""
@@ -320,7 +319,7 @@ def _route(params: Any, splitter: Any, model: Any, scorers: dict[str, Any]) -> d
 
 def _fit_all(
     trial: Trial, folds: list[Fold], tuning: list[Fold], n_jobs: int | None, seed: Seed
-) -> list[Run]:
+) -> list[FoldResult]:
     """Fit each method on each fold, and once on each distinct training set for tuning."""
     by_training_rows = defaultdict(list)
     for split in tuning:
@@ -341,7 +340,7 @@ def _fit_all(
     return list(runs.values())
 
 
-def _tune_all(trial: Trial, runs: list[Run], metric: str, notes: list[str]) -> str:
+def _tune_all(trial: Trial, runs: list[FoldResult], metric: str, notes: list[str]) -> str:
     """Add the tuned columns to each run, and failures to `notes`. Returns the deciding column."""
     is_tunable = _reads_labels(trial, runs[-1], metric, notes)
     leading, failures = metric if is_tunable else "mcc", defaultdict(list)
@@ -371,7 +370,7 @@ def _tune_all(trial: Trial, runs: list[Run], metric: str, notes: list[str]) -> s
     return metric + TUNED if is_tunable else metric
 
 
-def _reads_labels(trial: Trial, run: Run, metric: str, notes: list[str]) -> bool:
+def _reads_labels(trial: Trial, run: FoldResult, metric: str, notes: list[str]) -> bool:
     """Whether a threshold can change `metric`. A scorer shows that only by being tried."""
     if run.predictions is None or metric in _scoring.METRICS:
         return run.predictions is not None and metric in ON_LABELS

@@ -46,7 +46,7 @@ class Finding(NamedTuple):
     drawn: Any = None  # the real and the new numbers to draw; None draws the whole column
 
 
-class Tally:
+class ValueCounts:
     """How often each value of each column occurs among the real rows, and among the new rows.
 
     `columns`, `values` and each of the two rows of `counts` have an entry for each distinct value:
@@ -165,7 +165,7 @@ class Tally:
 
 def examine(real: Any, new: Any, coding: Coding, alpha: float) -> tuple[Any, list[Finding]]:
     """Column statistics and findings. `alpha` is each kind's chance of a false alarm."""
-    tally, alpha_each = Tally(real, new, coding.kinds), alpha / real.shape[1]
+    tally, alpha_each = ValueCounts(real, new, coding.kinds), alpha / real.shape[1]
     table, chance = tally.statistics(), tally.chance_distortion(alpha_each)
     shifts = [abs(table[f"{name}_new"] - table[f"{name}_real"]) for name in ("common", "missing")]
     is_shifted = np.fmax(*shifts) > max(TOLERATED_SHIFT, chance)
@@ -190,7 +190,7 @@ def examine(real: Any, new: Any, coding: Coding, alpha: float) -> tuple[Any, lis
 
 
 def describe(column: Any, coding: Coding) -> str:
-    """The main change in one row of `Tally.statistics`, with the new side's figure first."""
+    """The main change in one row of `ValueCounts.statistics`, with the new side's figure first."""
     kind, missing = coding.kinds[column.Index], abs(column.missing_new - column.missing_real)
     common = np.nan_to_num(abs(column.common_new - column.common_real))
     if kind == "level" or max(missing, common) > column.distortion * 2 / 3:

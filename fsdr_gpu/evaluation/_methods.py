@@ -33,8 +33,8 @@ DEFAULT_SAMPLERS = {
     "SMOTE": SMOTE(),
     "RandomOverSampler": RandomOverSampler(),
 }
-# The default forest's trees times its rows, within the limits below. Giving each tree fewer rows
-# instead would leave it too few rare ones, which would favour the samplers.
+# To bound its time, the default forest has fewer trees on a larger table. Giving each tree fewer
+# rows instead would leave it too few rare ones, which would favour the samplers.
 TREES_TIMES_ROWS = 500_000
 FEWEST_TREES, MOST_TREES = 16, 100
 

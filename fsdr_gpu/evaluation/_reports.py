@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from fsdr_gpu._extras import needs_extra
+from fsdr_gpu._notices import needs_extra
 from fsdr_gpu.evaluation._cells import show
 from fsdr_gpu.evaluation._methods import AS_GIVEN, BASELINE, WEIGHTS
 from fsdr_gpu.evaluation._scoring import LOWER_IS_BETTER, OTHER_COLUMNS, TUNED
@@ -188,7 +188,7 @@ class Comparison:
         return " No method does clearly better than guessing." if is_guessing.all() else ""
 
     def _moved_threshold(self) -> str:
-        """A sentence for a gain at the default threshold that tuning halves, or else nothing."""
+        """A sentence about a gain that mostly vanishes at tuned thresholds, or else nothing."""
         for metric in self.metric.removesuffix(TUNED), "f1":
             gains, tuned = self._from_baseline(metric), self._from_baseline(metric + TUNED)
             gains = gains[(gains["low"] > ROUNDING) & (tuned["mean"] < gains["mean"] / 2)]

@@ -27,7 +27,8 @@ ALWAYS_TUNED = ("mcc_tuned", "f1_tuned")
 OTHER_COLUMNS = ("method", "fold", "threshold", "seconds")
 CONFIDENCES = ("predict_proba", "decision_function")
 THRESHOLDS_PER_ROUND = 32
-# A fold tunes on the test rows of four other folds, or of two if they hold enough of each class.
+# A fold tunes on the test rows of up to four other folds. Two suffice if they hold enough rows of
+# each class.
 MOST_BORROWED, ENOUGH_ROWS = 4, 200
 
 
@@ -122,7 +123,7 @@ def _borrowed_splits(fold: Fold, folds: list[Fold], classes: HostArray) -> list[
     splits, n_held_out = [], np.zeros(2, np.int64)
     for other in sorted(folds, key=distance):
         fitted, held_out = (np.sort(rows[is_training[rows]]) for rows in (other.train, other.test))
-        # A model of far fewer rows would call for another threshold.
+        # A model that is fitted on far fewer rows would have another best threshold.
         if len(held_out) and len(fitted) >= len(fold.train) / 3:
             splits.append((fitted, held_out))
             n_held_out += np.bincount(classes[held_out], minlength=2)

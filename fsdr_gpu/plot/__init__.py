@@ -1,6 +1,6 @@
 """A picture of what a sampler does to a dataset."""
 
-from fsdr_gpu._extras import needs_extra
+from fsdr_gpu._notices import needs_extra
 
 with needs_extra("plot", "fsdr_gpu.plot"):
     import matplotlib.pyplot  # noqa: F401

@@ -21,7 +21,7 @@ from fsdr_gpu._tables.reading import read_table, refuse_dask
 from fsdr_gpu._tables.table import Table
 
 # Rows or points by role and class. The class is None for the majority and for removed rows.
-Groups = dict[tuple[str, Any], HostArray]
+ByRole = dict[tuple[str, Any], HostArray]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -136,7 +136,7 @@ def _chosen_classes(sampler: Any, classes: Any) -> list[Any]:
     return [label for label in rare if label in asked]
 
 
-def _groups(sampler: Any, dataset: Dataset, labels: list[Any]) -> Groups:
+def _groups(sampler: Any, dataset: Dataset, labels: list[Any]) -> ByRole:
     """Each group's rows: of the output if they are new, of the cluster centres, or else of X.
 
     A removed row is also in the group of its other role.
@@ -145,9 +145,9 @@ def _groups(sampler: Any, dataset: Dataset, labels: list[Any]) -> Groups:
     n_remaining = sampler.sample_indices_.shape[0] - len(anchors)
     is_other = np.ones(dataset.table.n_rows, dtype=bool)
     removed = np.delete(np.arange(len(is_other)), to_host(sampler.sample_indices_[:n_remaining]))
-    groups: Groups = {} if len(labels) > 1 else {("removed", None): removed}
+    groups: ByRole = {} if len(labels) > 1 else {("removed", None): removed}
     for label in labels:
-        model, rows = sampler.class_models_[label], to_host(dataset.rows(label))
+        model, rows = sampler.class_models_[label], to_host(dataset.classes.rows(label))
         is_other[rows] = False
         if len(labels) > 1:  # A panel circles only the rows of its own class.
             groups["removed", label] = np.intersect1d(removed, rows)
@@ -165,7 +165,7 @@ def _groups(sampler: Any, dataset: Dataset, labels: list[Any]) -> Groups:
     return {key: rows for key, rows in groups.items() if len(rows)}
 
 
-def _thinned(groups: Groups, max_points: int) -> Groups:
+def _thinned(groups: ByRole, max_points: int) -> ByRole:
     """A repeatable random sample of each group. Centres are thinned as their class's rows are."""
     rng, shown = np.random.default_rng(0), {}
     n_real: Counter[Any] = Counter()
@@ -183,8 +183,8 @@ def _thinned(groups: Groups, max_points: int) -> Groups:
 
 
 def _as_points(
-    shown: Groups, sampler: Any, X: Any, output: Any, is_categorical: HostArray
-) -> tuple[Groups, list[str]]:
+    shown: ByRole, sampler: Any, X: Any, output: Any, is_categorical: HostArray
+) -> tuple[ByRole, list[str]]:
     """Each group as points in the plane of the real rows, and the names of its axes."""
     real = [key for key in shown if key[0] in REAL]
     others = [key for key in shown if key[0] in ("removed", "new")]
@@ -280,7 +280,7 @@ def _centres_and_widths(values: Any) -> tuple[HostArray, HostArray]:
     return centres, widths
 
 
-def _draw(ax: Any, points: Groups, counts: dict[Any, int], room: float = 1) -> None:
+def _draw(ax: Any, points: ByRole, counts: dict[Any, int], room: float = 1) -> None:
     """Draw each role. Markers shrink as they get many, and sooner if `room` is below 1."""
     rare = [key for key in points if key[0] in REAL and key[1] is not None]
     for key in sorted(points, key=lambda key: list(STYLES).index(key[0])):
@@ -293,7 +293,7 @@ def _draw(ax: Any, points: Groups, counts: dict[Any, int], room: float = 1) -> N
 
 
 def _draw_panels(
-    ax: Any, points: Groups, counts: dict[Any, int], labels: list[Any], axis_names: list[str]
+    ax: Any, points: ByRole, counts: dict[Any, int], labels: list[Any], axis_names: list[str]
 ) -> None:
     """Shrink `ax` to a strip for the legend, and put a close view of each class below it."""
     if ax.get_subplotspec() is None:

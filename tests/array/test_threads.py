@@ -18,7 +18,7 @@ from fsdr_gpu import FSDRSMOTE, RNSMOTE, SMOTE, SVMSMOTE
 from fsdr_gpu._array import threads
 from fsdr_gpu._array.devices import HOST_DEVICE as HOST
 from fsdr_gpu._array.locks import brief_lock
-from fsdr_gpu._array.threads import Holding, _pool, map_pieces, run_on, thread_count
+from fsdr_gpu._array.threads import _pool, map_pieces, run_on, set_holding, thread_count
 
 X, y = np.random.default_rng(0).normal(size=(240, 4)), np.arange(240) < 40
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forks")
@@ -53,10 +53,9 @@ def two_threads(request, monkeypatch):
 @contextmanager
 def held_by_another_thread():
     with ThreadPoolExecutor(1) as other:
-        block = Holding(True)
-        other.submit(block.__enter__).result()
+        other.submit(set_holding, True).result()
         yield other
-        other.submit(block.__exit__, None, None, None).result()
+        other.submit(set_holding, False).result()
 
 
 def in_forked_child(function):
@@ -65,12 +64,13 @@ def in_forked_child(function):
 
 
 def test_blas_is_serial_inside_and_in_the_pool_and_restored_after(two_threads):
-    with Holding(True):
-        with Holding(True):
-            assert thread_count() == 2
+    def inside():
+        assert run_on(HOST, thread_count) == 2
         assert counts() == {1}
         assert map_pieces(counts, range(6), HOST) == [{1}] * 6
         assert map_pieces(lambda _: thread_count(), range(6), HOST) == [2] * 6
+
+    run_on(HOST, inside)
     assert counts() == {2}
 
 
@@ -79,10 +79,9 @@ def test_holds_that_overlap_end_in_any_order(two_threads):
         assert other.submit(counts).result() == {1}
         assert run_on(HOST, counts) == {1}
         assert other.submit(counts).result() == {1}
-        mine = Holding(True)
-        mine.__enter__()
+        set_holding(True)
     assert counts() == {1}
-    mine.__exit__(None, None, None)
+    set_holding(False)
     assert counts() == {2}
 
 
@@ -158,7 +157,7 @@ def test_ctrl_c_at_any_line_restores_blas(two_threads, monkeypatch):
     for step in itertools.count():
         if not interrupt_at(step):
             break
-        assert (counts(), threads.is_holding()) == ({2}, False), step
+        assert (counts(), threads._holders) == ({2}, set()), step
     assert step > 20
 
 

@@ -253,7 +253,7 @@ def test_device_arrays_are_audited(library):
 
 
 def test_a_wide_sparse_table_stays_sparse():
-    X = scipy.sparse.random_array((4000, 50_000), density=2e-4, format="csr", rng=0)
+    X = scipy.sparse.random_array((4000, 50_000), density=2e-4, format="csr", random_state=0)
     y = np.arange(4000) < 400
 
     tracemalloc.start()

@@ -229,7 +229,7 @@ def test_a_column_that_moved_as_a_whole_is_no_matter_of_a_category():
 
 def test_relations_are_found_among_the_fullest_columns_of_a_wide_sparse_table():
     def wide(rows):
-        words = scipy.sparse.random_array((len(rows), 3000), density=0.002, rng=len(rows))
+        words = scipy.sparse.random_array((len(rows), 3000), density=0.002, random_state=len(rows))
         return scipy.sparse.hstack([words, rows[["net", "fee", "total"]].to_numpy()], "csr")
 
     assert found_in(wide(REAL), wide(shuffled(FRESH, "fee"))) == {("broken sum", 3000, 3001, 3002)}

@@ -348,14 +348,14 @@ def test_only_a_slow_search_on_a_terminal_shows_progress(monkeypatch, delay, is_
         def isatty(self):
             return is_terminal
 
-    monkeypatch.setattr("fsdr_gpu._neighbors.search.SECONDS_BEFORE_PROGRESS", delay)
+    monkeypatch.setattr("fsdr_gpu._notices.SECONDS_BEFORE_PROGRESS", delay)
     monkeypatch.setattr("sys.stderr", screen := Screen())
     nearest_neighbors(clustered(2000), np.arange(2000), 5)
     assert ("/2000" in screen.getvalue()) if is_shown else (screen.getvalue() == "")
 
 
 def test_a_slow_search_needs_no_standard_error(monkeypatch):
-    monkeypatch.setattr("fsdr_gpu._neighbors.search.SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr("fsdr_gpu._notices.SECONDS_BEFORE_PROGRESS", 0)
     monkeypatch.setattr("sys.stderr", None)
     X, queries = clustered(500), np.arange(500)
     assert_array_equal(nearest_neighbors(X, queries, 5), brute_force(X, queries, 5))

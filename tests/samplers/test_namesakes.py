@@ -260,7 +260,7 @@ def test_an_estimator_that_holds_on_to_x_is_not_kept():
 
 
 def test_borderline_2_keeps_the_foreign_rows_of_a_wide_table_sparse(monkeypatch):
-    X = scipy.sparse.random_array((600, 4000), density=0.004, rng=np.random.default_rng(0)).tolil()
+    X = scipy.sparse.random_array((600, 4000), density=0.004, random_state=0).tolil()
     X[:, :2], y = blobs((400, 200), 2)
     X, sampler = X.tocsr(), BorderlineSMOTE(kind="borderline-2", random_state=0)
     for literal in (False, True):

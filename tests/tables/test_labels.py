@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from fsdr_gpu._tables.labels import FIRST_CLASSES, Targets
+from fsdr_gpu._tables.labels import Targets
 from tests.helpers import host
 
 HOLDERS = {
@@ -31,7 +31,7 @@ def assert_classes_match(held, y):
         assert_array_equal(host(classes.rows(label)), np.flatnonzero(y == label))
 
 
-@pytest.mark.parametrize("n_classes", [1, 2, 3, *range(FIRST_CLASSES, FIRST_CLASSES + 3), 90])
+@pytest.mark.parametrize("n_classes", [1, 2, 3, 32, 33, 34, 90])
 @pytest.mark.parametrize("seed", range(3))
 def test_numbers_of_any_count_of_classes(library, n_classes, seed):
     rng = np.random.default_rng(seed)
