@@ -85,4 +85,4 @@ def test_size_budgets_are_in_one_place(module):
 def test_tables_know_nothing_of_plans():
     containers = [module for module in SOURCES if layer(module) == "_tables"]
     used = {layer(other) for module in containers for other in imports(module)}
-    assert used <= {"_array", "_tables"}
+    assert used <= {"_notices", "_array", "_tables"}

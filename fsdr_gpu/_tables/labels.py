@@ -101,7 +101,7 @@ class Classes:
         other_places = np.array([places[label] for label in self._spans], np.int64)
         sizes = [self.counts[label] for label in self._spans]
         with active_device(self._codes):
-            numbered = xp.full_like(self._codes, places[self._large], dtype=xp.int64)
+            numbered = xp.full_like(signed_view(self._codes), places[self._large], dtype=xp.int64)
             put(numbered, self._others, move(other_places.repeat(sizes), numbered))
         return numbered
 
