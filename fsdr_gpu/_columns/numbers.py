@@ -98,10 +98,16 @@ class Numbers:
                 self.origin[columns], self.is_integer[columns] = source.origin or 0, True
         self.zero = 0 - self.origin  # what the input's 0 is in `values`
 
-        self._measure(self.values if width else np.empty((1, 0)), tally)
-        if self.has_missing:
-            with np.errstate(invalid="ignore"):
-                self.values = self.values * 1  # this quiets a signalling NaN, such as R's NA
+        # R's NA is a signalling NaN. NumPy warns of it, and skips it only after `* 1` quiets it.
+        with np.errstate(invalid="ignore"):
+            self.low, self.high, self.tally = _measure(self.values, self.zero, _extremes, tally)
+            self.is_incomplete = np.isnan(self.low)  # plain extremes are NaN if any cell is
+            self.has_missing = bool(self.is_incomplete.any())
+            if self.has_missing:
+                self.values = self.values * 1
+                found = _measure(self.values, self.zero, _observed_extremes, tally)
+                self.low, self.high, self.tally = found
+        self.varies = self.high > self.low
         if self.values.dtype == xp.float32 and self.out_of(FLOAT32_SPREADS).any():
             self.values = xp.astype(self.values, widest_float(device))
 
@@ -110,38 +116,39 @@ class Numbers:
         low, high = self.low, self.high
         return (self.varies & (high < low + spreads[0])) | (np.maximum(high, -low) > spreads[1])
 
-    def _measure(self, values: Array, tally: bool) -> None:
-        """Set `low` and `high`, which are NaN for an empty column, `has_missing` and `tally`."""
-        is_sampled = values.shape[0] > 2 * SAMPLED_ROWS and not isinstance(values, SparseRows)
-        sample = sampled_rows(values, SAMPLED_ROWS) if is_sampled and tally else values
-        zero = move(self.zero, values) if self.origin.any() else 0.0
-        # Plain extremes are quicker to find, and a NaN among them shows that cells are missing.
-        for find_extremes in (_extremes, _observed_extremes):
-            with np.errstate(invalid="ignore"):
-                extremes = find_extremes(values)
-                counts = [*_count(sample, *extremes, zero)] if tally else []
-            if is_sampled and tally:
-                ordered, n = sorted_columns(sample), SAMPLED_REPEATS - 1
-                counts.append(namespace(ordered).any(ordered[:, :-n] == ordered[:, n:], axis=1))
-            low, high, *counts = fetch(*extremes, *counts)
-            if not np.isnan(low).any():
-                break
-        self.low, self.high = low, high = np.where(low > high, np.nan, np.array([low, high], float))
-        self.varies, self.has_missing = high > low, find_extremes is _observed_extremes
-        if not tally:
-            return
 
-        table = np.array(counts[:6], np.float64)
-        self.tally = found = Tally(counts[6] if is_sampled else self.varies, *table)
+def _measure(
+    values: Array, zero: HostArray, find_extremes: Any, is_counted: bool
+) -> tuple[HostArray, HostArray, Any]:
+    """Each column's least and greatest value, or NaN if it has none, and the `Tally` if wanted.
+
+    On a GPU all of that takes one wait, unless the sample leaves some columns to count in full.
+    """
+    values = values if values.shape[1] else np.empty((1, 0))
+    extremes, counts = find_extremes(values), []
+    is_sampled = values.shape[0] > 2 * SAMPLED_ROWS and not isinstance(values, SparseRows)
+    if is_counted:
+        sample = sampled_rows(values, SAMPLED_ROWS) if is_sampled else values
+        counts += _count(sample, *extremes, move(zero, values) if zero.any() else 0.0)
         if is_sampled:
-            # A column is counted in full unless the sample shows it to be a plain measurement.
-            is_special = found.may_repeat | (found.n_fractional == 0) | (found.inner_low >= high)
-            is_special |= np.logical_or(*found.isolated(low, high))
-            if len(special := np.flatnonzero(is_special & self.varies)):
-                zero = zero if isinstance(zero, float) else take_columns(zero, special)
-                parts = (take_columns(array, special) for array in (values, *extremes))
-                with np.errstate(invalid="ignore"):
-                    table[:, special] = fetch(*_count(*parts, zero))
+            ordered, n = sorted_columns(sample), SAMPLED_REPEATS - 1
+            counts.append(namespace(ordered).any(ordered[:, :-n] == ordered[:, n:], axis=1))
+    low, high, *counts = fetch(*extremes, *counts)
+    low, high = np.where(low > high, np.nan, np.array([low, high], np.float64))
+    if not is_counted:
+        return low, high, None
+
+    table = np.array(counts[:6], np.float64)
+    tally = Tally(counts[6] if is_sampled else high > low, *table)
+    if is_sampled:
+        # A column is counted in full unless the sample shows it to be a plain measurement.
+        is_special = tally.may_repeat | (tally.n_fractional == 0) | (tally.inner_low >= high)
+        is_special |= np.logical_or(*tally.isolated(low, high))
+        if len(special := np.flatnonzero(is_special & (high > low))):
+            parts = [take_columns(array, special) for array in (values, *extremes)]
+            own_zero = move(zero[special], values) if zero.any() else 0.0
+            table[:, special] = fetch(*_count(*parts, own_zero))
+    return low, high, tally
 
 
 @column_totals("min", "max")
@@ -151,7 +158,6 @@ def _extremes(values: Array) -> tuple[Array, Array]:
 
 @column_totals("min", "max")
 def _observed_extremes(values: Array) -> tuple[Array, Array]:
-    values = values * 1  # NumPy skips a signalling NaN only once this has quieted it
     return at_most(values, np.inf), at_least(values, -np.inf)
 
 

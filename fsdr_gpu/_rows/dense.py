@@ -118,8 +118,8 @@ class DenseWriter(Writer):
             put_columns(full, varies.nonzero()[0], points)
             points = full
 
-        has_nan = geometry.has_missing or geometry.ties is not None
-        has_nan |= bool((geometry.has_copied_values[columns] & is_blended).any())
+        is_ever_copied = geometry.has_copied_values | geometry.numbers.is_incomplete
+        has_nan = bool((is_ever_copied[columns] & is_blended).any()) or geometry.ties is not None
         needs_cells = is_whole and (has_nan or not is_blended.all())
         cells = take_columns(geometry.numbers.values, columns) if needs_cells else None
         # A centre has a value wherever one of its rows has, but a row of another class need not.

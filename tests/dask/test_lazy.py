@@ -244,7 +244,7 @@ class TestOnACluster:
     @pytest.fixture(scope="class")
     @classmethod
     def client(cls):
-        options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "1GB"}
+        options = {"host": "127.0.0.1", "memory_limit": "1GB", **NO_DASHBOARD}
         cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
         with cluster, Client(cluster) as client:
             yield client

@@ -41,7 +41,7 @@ def scheduler(request):
     if request.param == "local":
         yield None
         return
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    options = {"host": "127.0.0.1", "protocol": "tcp", **NO_DASHBOARD}
     with Client(n_workers=2, threads_per_worker=1, processes=False, **options) as client:
         yield client
 

@@ -92,7 +92,7 @@ def test_chunks_travel_between_the_processes_of_a_cluster(cupy):
     sampler = FSDRSMOTE(random_state=0)
     expected = dask.compute(*sampler.fit_resample(table, labels))
 
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None)
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **NO_DASHBOARD)
     with cluster, Client(cluster):
         found = dask.compute(*sampler.fit_resample(table, labels))
         X_new, _ = sampler.sample(3, label=2)
