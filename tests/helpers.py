@@ -43,6 +43,8 @@ COMBINED = (fsdr_gpu.SMOTETomek, fsdr_gpu.SMOTEENN)
 SAMPLERS = [*ADDING, *COMBINED, fsdr_gpu.RNSMOTE]
 # These take any value, since they measure none.
 COPYING = (fsdr_gpu.RandomOverSampler, fsdr_gpu.SMOTEN)
+# Even without a dashboard, Dask serves HTTP. On a free port, two runs of the tests cannot clash.
+NO_DASHBOARD = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
 
 def blobs(counts=(200, 40), n_features=4, dtype=np.float64, seed=0):

@@ -19,8 +19,6 @@ from fsdr_gpu._array.threads import map_pieces
 TRAINING_ROWS_EACH, LEAST_TRAINING_ROWS = 24, 512
 SEEDING_ROWS_EACH, LEAST_SEEDING_ROWS = 4, 128
 LLOYD_STEPS = 2
-# A squared distance counts as 0 if it is below this many rounding errors of the squared norm.
-ROUNDING_ULPS = 16
 
 
 @dataclass
@@ -62,12 +60,12 @@ def kmeans_in_chunks(X: Array, n_chunks: int, training: Training) -> Array:
         X if some is None else take(X, _in_whole_matrix(some, n_chunks, size))
         for some in (training.seeding_rows, training.training_rows)
     )
-    centres, weights = _spread_seeds(candidates, training.n_clusters, n_chunks)
+    centres, sizes = _spread_seeds(candidates, training.n_clusters, n_chunks), None
     for _ in range(training.n_steps):
-        labels = nearest_centre(rows, centres, weights, n_chunks=n_chunks)
+        labels = nearest_centre(rows, centres, sizes, n_chunks=n_chunks)
         clusters = Groups(labels, centres.shape[0])
-        centres, weights = clusters.means(rows), clusters.sizes
-    return nearest_centre(X, centres, weights, n_chunks=n_chunks)
+        centres, sizes = clusters.means(rows), clusters.sizes
+    return nearest_centre(X, centres, sizes, n_chunks=n_chunks)
 
 
 def _in_whole_matrix(rows: Array, n_chunks: int, size: int) -> Array:
@@ -79,19 +77,20 @@ def _in_whole_matrix(rows: Array, n_chunks: int, size: int) -> Array:
 
 
 def nearest_centre(
-    X: Array, centres: Array, weights: Array, own: Array | None = None, *, n_chunks: int = 1
+    X: Array, centres: Array, sizes: Array | None, own: Array | None = None, *, n_chunks: int = 1
 ) -> Array:
     """Each row's nearest centre, other than the one that `own` names for it.
 
-    A centre whose weight is 0, such as that of an empty cluster, is never chosen.
+    `sizes` may give each centre's number of rows. The centre of an empty cluster is never chosen.
     """
-    xp, shape = namespace(weights), (n_chunks, -1)
-    of_centres = xp.reshape(half_squared_norms(centres), shape), xp.reshape(weights, shape)
+    xp, shape = namespace(centres), (n_chunks, -1)
+    half_norms = xp.reshape(half_squared_norms(centres), shape)
+    sizes = None if sizes is None else xp.reshape(sizes, shape)
 
     def assign(part: slice) -> Array:
         barred = None if own is None else xp.reshape(own[part], shape)
         products = _products(X[part, :], centres, n_chunks)
-        return xp.reshape(_best_centres(products, *of_centres, barred), (-1,))
+        return xp.reshape(_best_centres(products, half_norms, sizes, barred), (-1,))
 
     # Each piece reads all centres, so it is never smaller than they are.
     n_rows = max(budget(X).temporary_cells // centres.shape[0], X.shape[1])
@@ -109,7 +108,9 @@ def _products(rows: Array, others: Array, n_chunks: int) -> Array:
 
 
 @fused
-def _best_centres(products: Array, half_norms: Array, weights: Array, own: Array | None) -> Array:
+def _best_centres(
+    products: Array, half_norms: Array, sizes: Array | None, own: Array | None
+) -> Array:
     """The nearest centre c to a row x is the one with the largest x . c - |c|^2 / 2."""
     xp, (n_chunks, _, n_centres) = namespace(products), products.shape
     numbers, firsts = arange(n_centres, products), arange(n_chunks, products)[:, None] * n_centres
@@ -117,15 +118,17 @@ def _best_centres(products: Array, half_norms: Array, weights: Array, own: Array
     # differs between sparse and dense rows. So each later centre is made to seem a little farther.
     step = float(xp.finfo(products.dtype).eps) ** 0.5 / n_centres
     half_norms = half_norms * (1 + xp.astype(numbers, products.dtype) * step)
+    if sizes is not None:
+        half_norms = xp.where(sizes > 0, half_norms, xp.inf)
     scores = reusable(products)
-    scores -= xp.where(weights > 0, half_norms, xp.inf)[:, None, :]
+    scores -= half_norms[:, None, :]
     if own is not None:
         scores = xp.where((own - firsts)[:, :, None] == numbers, -xp.inf, scores)
     return firsts + xp.argmax(scores, axis=2)
 
 
-def _spread_seeds(rows: Array, n_seeds: int, n_chunks: int) -> tuple[Array, Array]:
-    """The rows that are farthest from all earlier rows, and a weight that is 0 for a repeated row.
+def _spread_seeds(rows: Array, n_seeds: int, n_chunks: int) -> Array:
+    """The rows of each chunk that are farthest from all earlier rows.
 
     The rows are in random order. This spreads seeds as K-means++ does, but in one step: the first
     row of a separate group is far from every earlier row, and its other rows are not.
@@ -135,15 +138,13 @@ def _spread_seeds(rows: Array, n_seeds: int, n_chunks: int) -> tuple[Array, Arra
     for part in row_pieces(size, size, rows) if n_chunks == 1 else [slice(0, size)]:
         products = _products(rows, rows[part, :] if n_chunks == 1 else rows, n_chunks)
         parts.append(_novelty(products, half_norms, half_norms[:, part], part.start))
-    novelty = concat(parts, axis=1)
-    best = xp.flip(xp.argsort(novelty, axis=1, stable=False), axis=1)[:, :n_seeds]
-    seeds = _in_whole_matrix(best, n_chunks, size)
-    return take(rows, seeds), take(xp.reshape(novelty, (-1,)), seeds)
+    best = xp.flip(xp.argsort(concat(parts, axis=1), axis=1, stable=False), axis=1)[:, :n_seeds]
+    return take(rows, _in_whole_matrix(best, n_chunks, size))
 
 
 @fused
 def _novelty(products: Array, half_norms: Array, own_half_norms: Array, first: int) -> Array:
-    """How far the rows from number `first` on are from their nearest earlier row. 0 for a repeat.
+    """How far the rows from number `first` on are from their nearest earlier row.
 
     `products` has a row for every row of a chunk, and a column for each of the rows to measure.
     """
@@ -152,9 +153,8 @@ def _novelty(products: Array, half_norms: Array, own_half_norms: Array, first: i
     is_earlier = arange(size, products)[:, None] < numbers
     to_earlier = xp.where(is_earlier, half_norms[:, :, None] - products, xp.inf)
     half_squares = xp.min(to_earlier, axis=1) + own_half_norms
-    is_repeat = half_squares <= ROUNDING_ULPS * float(xp.finfo(products.dtype).eps) * own_half_norms
     # In many dimensions all distances are alike, and the longest belong to outliers, which make
     # poor seeds. A mild preference for early rows turns that case into a random choice. The odd
     # exponent keeps whole-number distances from cancelling two preferences and causing a tie.
     earliness = (xp.astype(numbers, products.dtype) + 1) ** -0.251
-    return xp.where(is_repeat, 0.0, half_squares * earliness)
+    return half_squares * earliness

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
 from fsdr_gpu import FSDRSMOTE, SMOTE, RandomOverSampler, RandomSMOTE
-from tests.helpers import SAMPLERS, SMOTENC, JitteredOverSampler, blobs, host
+from tests.helpers import NO_DASHBOARD, SAMPLERS, SMOTENC, JitteredOverSampler, blobs, host
 
 LAZY = [FSDRSMOTE, SMOTE, RandomSMOTE, RandomOverSampler, JitteredOverSampler, SMOTENC]
 X, y = blobs((6000, 300, 200))

@@ -13,6 +13,7 @@ from distributed import Client
 from numpy.testing import assert_array_equal
 
 from fsdr_gpu import FSDRSMOTE
+from tests.helpers import NO_DASHBOARD
 
 pytestmark = pytest.mark.filterwarnings("ignore:Computing mixed collections", "ignore:.*fork")
 RNG = np.random.default_rng(0)

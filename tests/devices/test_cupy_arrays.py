@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import iqr
 
 from fsdr_gpu import FSDRSMOTE
-from tests.helpers import ADDING, SAMPLERS, blobs, host, load_data
+from tests.helpers import ADDING, NO_DASHBOARD, SAMPLERS, blobs, host, load_data
 
 
 def test_dry_bean_stays_in_cupy_and_matches_numpy(cupy):

@@ -3,8 +3,9 @@
 import dask.array as da
 import numpy as np
 import pytest
+from sklearn.naive_bayes import GaussianNB
 
-from fsdr_gpu import FSDRSMOTE, BorderlineSMOTE
+from fsdr_gpu import FSDRSMOTE, BorderlineSMOTE, ResampledClassifier
 from fsdr_gpu._fitting.state import merged_warnings
 from tests.helpers import blobs
 
@@ -20,6 +21,12 @@ def test_many_classes_give_one_warning_of_each_kind(wrap):
     assert single.endswith("applies to 30 classes: 1, 2, 3, 4, 5 and 25 more.")
     assert constant.endswith("applies to 2 classes: 31, 32.")
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_warning_from_within_the_classifier_points_at_the_users_line():
+    with pytest.warns(UserWarning, match="only one row") as caught:
+        ResampledClassifier(GaussianNB()).fit(*blobs((20, 1)))
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_samplers_own_notes_are_merged_too():
