@@ -58,10 +58,14 @@ class Classes:
         probes = [codes[row : row + 1] for row in probed]
         self._others = flatnonzero(_differs_from_guess(*map(signed_view, [codes, *probes])))
         other_codes, n_others = take(codes, self._others), self._others.shape[0]
+
+        # One wait fetches the probes and the first other row, and says if all others are like it.
         head = slice(0, min(n_others, 1))
         are_mixed = namespace(codes).any(other_codes != other_codes[head])[None]
         fetched = fetch(*probes, are_mixed, other_codes[head], self._others[head])
         (one,), (two,), (three,), (must_sort,), found, first_rows = map(np.ndarray.tolist, fetched)
+
+        # Each other class has a start in `_others`, a code that was `found`, and a first row.
         starts = [0] * len(found)
         if must_sort:
             order = stable_order(signed_view(other_codes))
