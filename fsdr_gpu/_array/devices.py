@@ -75,6 +75,11 @@ def dtype_kind(array: Array) -> str:
     return next((letter for kind, letter in kinds.items() if isdtype(array.dtype, kind)), "c")
 
 
+def float_bits(array: Array) -> int:
+    """How many bits each cell of a float array has."""
+    return namespace(array).finfo(array.dtype).bits
+
+
 def has_exact_products(device: Device) -> bool:
     """Whether matrix products keep their dtype's precision. A GPU's may not, as with TF32."""
     return on_host(device)

@@ -42,7 +42,7 @@ class Pattern:
         """For each stored cell, the place of its group and column in the flattened fill."""
         if self.groups is None:
             return self.columns
-        return (self.groups * self.width).take(self.rows) + self.columns
+        return (self.groups * self.width).repeat(np.diff(self.row_starts)) + self.columns
 
     @cached_property
     def n_unstored(self) -> Cells:

@@ -88,9 +88,11 @@ def thread_count(device: Device = HOST_DEVICE) -> int:
     """Threads to use: as many as BLAS may, so that the usual limits on it apply to us too."""
     if not on_host(device):
         return 1
+    if _this_thread.pool_size:
+        return _this_thread.pool_size
     lowered = _this_thread.lowered | _lowered
     allowed = [lowered.get(library) or library.get() for library in blas_libraries()]
-    return _this_thread.pool_size or min(MAX_THREADS, *(allowed or [_stated_limit()]))
+    return min(MAX_THREADS, *(allowed or [_stated_limit()]))
 
 
 def run_on(

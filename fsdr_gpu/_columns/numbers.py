@@ -15,11 +15,13 @@ from fsdr_gpu._array.devices import (
     HostArray,
     dense,
     dtype_kind,
+    float_bits,
     move,
     namespace,
     widest_float,
 )
 from fsdr_gpu._array.indexing import concat, fetch, row_major, sampled_rows, take_columns
+from fsdr_gpu._array.locks import cached_property
 from fsdr_gpu._array.sparse import SparseRows
 from fsdr_gpu._tables.table import Block
 
@@ -44,6 +46,11 @@ class Source:
     positions: HostArray  # their columns in the table
     integer_limits: tuple[int, int] | None  # the range of the dtype; None for floats
     origin: tuple[int, ...] | None  # what has been subtracted from large integers
+
+    @cached_property
+    def wrapped_origin(self) -> HostArray:
+        """`origin` modulo 2**64, as int64, where sums of any 64-bit integers stay right."""
+        return np.array([value % 2**64 for value in self.origin or ()], np.uint64).view(np.int64)
 
 
 @dataclass
@@ -94,7 +101,7 @@ class Numbers:
         self.origin, self.is_integer = np.zeros(width), np.zeros(width, bool)
         for source in self.sources:
             if source.integer_limits:
-                columns = self.positions.searchsorted(source.positions)
+                columns = self.columns_of(source)
                 self.origin[columns], self.is_integer[columns] = source.origin or 0, True
         self.zero = 0 - self.origin  # what the input's 0 is in `values`
 
@@ -110,6 +117,10 @@ class Numbers:
         self.varies = self.high > self.low
         if self.values.dtype == xp.float32 and self.out_of(FLOAT32_SPREADS).any():
             self.values = xp.astype(self.values, widest_float(device))
+
+    def columns_of(self, source: Source) -> HostArray:
+        """The columns of `values` that came from `source`."""
+        return self.positions.searchsorted(source.positions)
 
     def out_of(self, spreads: tuple[float, float]) -> HostArray:
         """Which columns vary by less than `spreads[0]`, or hold a value beyond `spreads[1]`."""
@@ -192,15 +203,16 @@ def _as_floats(blocks: Sequence[Block], is_skipped: HostArray) -> Iterator[tuple
             if cells.dtype == xp.bool:
                 limits, dtype = (0, 1), xp.float32
             elif dtype_kind(cells) == "f":
-                dtype = xp.float32 if xp.finfo(cells.dtype).bits <= 32 else widest_float(cells)
+                dtype = xp.float32 if float_bits(cells) <= 32 else widest_float(cells)
             else:
                 limits = int(xp.iinfo(cells.dtype).min), int(xp.iinfo(cells.dtype).max)
                 origin, dtype = _origin(cells, missing, limits), widest_float(cells)
+            source = Source(number, places, block.positions[places], limits, origin)
             if origin is not None:
-                cells = xp.astype(cells, xp.int64) - move(wrapped(origin), cells)
+                cells = xp.astype(cells, xp.int64) - move(source.wrapped_origin, cells)
             floats = xp.astype(cells, dtype, copy=False)
             floats = floats if missing is None else xp.where(missing, xp.nan, floats)
-            yield Source(number, places, block.positions[places], limits, origin), floats
+            yield source, floats
 
 
 def _object_numbers(objects: HostArray, place: Any) -> tuple[Any, Any, Any] | None:
@@ -234,8 +246,3 @@ def _origin(cells: Array, missing: Array | None, limits: tuple[int, int]) -> tup
         return None
     # The origin is raised where offsets from the minimum would overflow int64.
     return tuple(np.where(is_large, np.maximum(lows, highs - 2**63 + 1), 0))
-
-
-def wrapped(integers: Sequence[int]) -> HostArray:
-    """Integers modulo 2**64, as int64. Sums and differences of 64-bit values stay right there."""
-    return np.array([value % 2**64 for value in integers], dtype=np.uint64).view(np.int64)

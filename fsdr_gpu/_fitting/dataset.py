@@ -87,8 +87,8 @@ def measure(classes: Sequence[RareClass], *, literal: bool, copy_binary: bool) -
 
 
 def _coded_columns(table: Table, is_categorical: HostArray, numeric: HostArray) -> HostArray:
-    """All columns but the `numeric` ones. In a sparse table, those lack the columns of zeros."""
-    if isinstance(table, SparseTable):
+    """A mask of the columns that are not numbers, given the positions of those that are."""
+    if isinstance(table, SparseTable):  # `numeric` leaves out its columns of zeros
         return is_categorical
     return np.bincount(numeric, minlength=table.n_columns) == 0
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsdr_gpu._array.arithmetic import blend_pieces, fill_nan, lerp, write_cells
-from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, namespace, signed_view
+from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, float_bits, namespace, signed_view
 from fsdr_gpu._array.fusion import fused
 from fsdr_gpu._array.indexing import (
     concat,
@@ -81,7 +81,7 @@ class DenseWriter(Writer):
         self._parts: list[list[PartialBlend]] = [[] for _ in self.blocks]
         numbers = self.geometry.numbers
         for source in numbers.sources:
-            is_blended = self.geometry.is_blended[numbers.positions.searchsorted(source.positions)]
+            is_blended = self.geometry.is_blended[numbers.columns_of(source)]
             chosen, width = is_blended.nonzero()[0], len(is_blended)
             if len(chosen) >= LEAST_BLENDED_SHARE * width and self._is_plain_block(source):
                 self._whole[source.block] = self._blend(source, np.arange(width), is_whole=True)
@@ -108,7 +108,7 @@ class DenseWriter(Writer):
     def _blend(self, source: Source, chosen: HostArray, *, is_whole: bool) -> Blend:
         """For the `chosen` columns of `source`."""
         geometry, xp = self.geometry, namespace(self.geometry.values)
-        columns = geometry.numbers.positions.searchsorted(source.positions[chosen])
+        columns = geometry.numbers.columns_of(source)[chosen]
         varies, is_blended = geometry.numbers.varies[columns], geometry.is_blended[columns]
         varying = geometry.varying.searchsorted(columns[varies])
         points = concat([take_columns(part, varying) for part in self.points])
@@ -132,19 +132,18 @@ class DenseWriter(Writer):
 
     def _is_plain_block(self, source: Source) -> bool:
         """Whether `source` is its whole block, and a plain cast turns its floats into cells."""
-        block, xp = self.blocks[source.block], namespace(self.geometry.values)
+        block = self.blocks[source.block]
         if len(source.places) < len(block.positions) or source.origin or block.missing is not None:
             return False
         if (kind := dtype_kind(block.cells)) != "f":
             return kind != "O"
-        bits = namespace(block.cells).finfo(block.cells.dtype).bits
-        blended_bits = xp.finfo(self.geometry.values.dtype).bits
+        bits, blended_bits = float_bits(block.cells), float_bits(self.geometry.values)
         return bits == blended_bits or (bits < blended_bits and not self.extrapolates)
 
     def _exact_range(self, source: Source, chosen: HostArray) -> HostArray | None:
         """A long double that is blended as a float64 can be rounded past its column's extremes."""
         cells = self.blocks[source.block].cells
-        is_long = dtype_kind(cells) == "f" and namespace(cells).finfo(cells.dtype).bits > 64
+        is_long = dtype_kind(cells) == "f" and float_bits(cells) > 64
         if not is_long or self.extrapolates:
             return None
         own = cells[:, source.places[chosen]]

@@ -12,11 +12,19 @@ import numpy as np
 
 from fsdr_gpu._array.arithmetic import fill_nan
 from fsdr_gpu._array.budgets import budget, slices
-from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, move, namespace, widest_float
+from fsdr_gpu._array.devices import (
+    Array,
+    HostArray,
+    dtype_kind,
+    float_bits,
+    move,
+    namespace,
+    widest_float,
+)
 from fsdr_gpu._array.indexing import concat
 from fsdr_gpu._array.random import Seed, Stream
 from fsdr_gpu._columns.geometry import ClassGeometry
-from fsdr_gpu._columns.numbers import Source, wrapped
+from fsdr_gpu._columns.numbers import Source
 from fsdr_gpu._rows.plans import Plan, Planner
 from fsdr_gpu._tables.table import Addition, Block, Table
 
@@ -100,7 +108,7 @@ class Rounding:
     def of(cls, writer: Writer, source: Source, chosen: HostArray) -> "Rounding | None":
         """For the `chosen` columns of `source`. None if none of them is rounded."""
         geometry, numbers, limits = writer.geometry, writer.geometry.numbers, source.integer_limits
-        columns = numbers.positions.searchsorted(source.positions[chosen])
+        columns = numbers.columns_of(source)[chosen]
         if not (is_rounded := geometry.is_rounded[columns]).any():
             return None
         bounds = np.array([numbers.low[columns], numbers.high[columns]])
@@ -144,8 +152,8 @@ def to_dtype(values: Array, out: Array, source: Source, columns: HostArray) -> A
     if source.integer_limits is not None:
         values = xp.astype(values, xp.bool if source.integer_limits == (0, 1) else xp.int64)
         if source.origin is not None:
-            values += move(wrapped(source.origin).take(columns), values)
-    elif dtype_kind(out) == "f" and xp.finfo(out.dtype).bits < xp.finfo(values.dtype).bits:
+            values += move(source.wrapped_origin.take(columns), values)
+    elif dtype_kind(out) == "f" and float_bits(out) < float_bits(values):
         largest = float(xp.finfo(out.dtype).max)  # an extrapolated float saturates
         values = xp.clip(values, -largest, largest)
     return xp.astype(values, out.dtype, copy=False)

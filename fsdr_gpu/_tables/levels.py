@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import get_pandas
 
-from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, namespace
+from fsdr_gpu._array.devices import Array, HostArray, dtype_kind, float_bits, namespace
 from fsdr_gpu._array.indexing import concat
 
 
@@ -44,7 +44,7 @@ def _sortable(cells: Array, kind: str) -> Array:
         return xp.astype(cells, xp.int64) ^ -(2**63)
     if kind == "b":
         return xp.astype(cells, xp.int32)
-    is_half = kind == "f" and xp.finfo(cells.dtype).bits < 32
+    is_half = kind == "f" and float_bits(cells) < 32
     return xp.astype(cells, xp.float32 if is_half else cells.dtype)
 
 
